@@ -1,0 +1,5 @@
+import sys
+
+from cudnn_ffi._cli import main
+
+sys.exit(main())

@@ -1,0 +1,84 @@
+"""Find and preload cuBLAS, NVRTC and zlib, which cuDNN asks for by bare name."""
+
+import ctypes
+from pathlib import Path
+from typing import NamedTuple
+
+from . import binaries, fixes, folders, system
+from .errors import LibraryLoadError
+
+_STEMS = ("cublas", "cublasLt", "nvrtc", "z")
+
+
+class Dependency(NamedTuple):
+    stem: str
+    major: int
+    user: Path  # the library that needs it
+
+    @property
+    def fix(self) -> str:
+        return fixes.install(self.stem, self.major)
+
+    def locate(self) -> Path:
+        """The file in the process, or else the first sound one. Loads nothing."""
+        if loaded := system.loaded(self.stem, self.major):
+            return loaded[0]
+        damage = None
+        for path in folders.files(search_path(self.user), self.stem):
+            numbers = system.split_name(path.name)[1]
+            # On Windows NVRTC 12 is nvrtc64_120_0.dll.
+            if numbers and self.major in (numbers[0], numbers[0] // 10):
+                try:
+                    binaries.vet(path, self.fix)
+                    return path
+                except LibraryLoadError as error:
+                    damage = damage or error
+        raise damage or _AbsentError(
+            f"{self.user} needs {system.file_name(self.stem, self.major)}, which is not installed."
+            f" Fix: {self.fix}"
+        )
+
+    def preload(self) -> None:
+        if system.loaded(self.stem, self.major):
+            return
+        try:
+            path = self.locate()
+        except _AbsentError as absent:
+            try:  # The dynamic loader may know a folder that we do not.
+                ctypes.CDLL(system.file_name(self.stem, self.major))
+            except OSError:
+                raise LibraryLoadError(*absent.args) from None
+            return
+        for dependency in linked_by(path):
+            dependency.preload()
+        if self.stem == "nvrtc":  # It opens this by name, and does not look beside itself.
+            for builtins in folders.files([path.parent], "nvrtc-builtins")[:1]:
+                binaries.vet(builtins, self.fix)
+                binaries.open_file(builtins, self.fix)
+        binaries.open_file(path, self.fix)
+
+
+class _AbsentError(LibraryLoadError):
+    pass
+
+
+def linked_by(path: Path) -> list[Dependency]:
+    """The dependencies that a library's own header names."""
+    needed = map(system.split_name, binaries.vet(path, fixes.reinstall(path.parent)).needed)
+    return [Dependency(stem, numbers[0], path) for stem, numbers in needed if stem in _STEMS]
+
+
+def search_path(user: Path) -> list[Path]:
+    """Where a library's dependencies are sought: as the dynamic loader would, and then further."""
+    linkage = binaries.vet(user, fixes.reinstall(user.parent))
+    # Wheels come before the system, so that a PyTorch imported later finds its own cuBLAS loaded.
+    return [
+        *linkage.rpath,
+        *folders.library_path(),
+        *linkage.runpath,
+        *folders.wheels_in(user.parent.parent.parent.parent),
+        *folders.pip(),
+        user.parent,
+        *folders.conda(),
+        *folders.machine_wide(),
+    ]

@@ -1,0 +1,103 @@
+"""Feature flags: what a loaded copy of cuDNN can do. To add a flag, add a row to FEATURES."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from . import catalog
+from .errors import FeatureUnavailableError, LibraryLoadError
+from .parts import Parts
+from .version import Version
+
+
+class Feature(NamedTuple):
+    summary: str
+    needs: str  # the C names that a release must have, separated by spaces
+    since: tuple[int, ...] = ()  # where the names came before the kernels
+    faulty: tuple[tuple[int, ...], ...] = ()
+    nvrtc: bool = False  # whether its kernels are compiled at run time
+
+    def is_in(self, version: Version) -> bool:
+        """Whether a release has the feature, going by its number and its headers."""
+        declared = all(catalog.lookup(name, version) for name in self.needs.split())
+        return declared and version >= self.since and version not in self.faulty
+
+    def releases(self) -> str:
+        return catalog.describe_releases([r for r in catalog.releases() if self.is_in(r)])
+
+
+FEATURES = {
+    "tensor_transform": Feature("Tensor transforms", "cudnnTransformTensorEx"),
+    "folding": Feature("Folded data gradients", "cudnnGetFoldedConvBackwardDataDescriptors"),
+    "batch_norm_ops": Feature("Fused batch norm", "cudnnBatchNormalizationForwardTrainingEx"),
+    "graph_api": Feature("The graph API", "cudnnBackendExecute", since=(8, 1)),
+    "runtime_fusion": Feature("Fusions compiled at run time", "CUDNN_HEUR_MODE_B", nvrtc=True),
+    "tf32": Feature("A choice between TF32 and true float32", "CUDNN_FMA_MATH"),
+    "bfloat16": Feature("bfloat16 data", "CUDNN_DATA_BFLOAT16"),
+    "plan_json": Feature("Plans as JSON", "CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION"),
+    "device_properties": Feature("Planning with no GPU", "CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR"),
+    "matmul": Feature("Matrix products", "CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR"),
+    "resample": Feature("Pooling in graphs", "CUDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR"),
+    "layer_norm": Feature("Layer norm", "CUDNN_LAYER_NORM", since=(8, 9, 5), nvrtc=True),
+    "rms_norm": Feature("RMS norm", "CUDNN_RMS_NORM", nvrtc=True),
+    "attention": Feature(
+        "Flash attention",
+        "CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR",
+        since=(8, 9),
+        faulty=((9, 10, 0), (9, 10, 1)),
+        nvrtc=True,
+    ),
+    "swish": Feature("The swish activation", "cudnnSetActivationDescriptorSwishBeta"),
+    "rnn_v8": Feature("The current RNN API", "cudnnRNNForward"),
+    "rnn_v7": Feature("The RNN API of cuDNN 7", "cudnnRNNForwardTrainingEx"),
+    "ctc_loss_v8": Feature("CTC loss with labels on the GPU", "cudnnCTCLoss_v8"),
+    "last_error": Feature("Errors explained in words", "cudnnGetLastErrorString"),
+}
+
+
+class Features:
+    """A library's flags, as boolean attributes. ``dict(features)`` gives them all."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+
+    def __getattr__(self, name: str) -> bool:
+        if name not in FEATURES:
+            raise AttributeError(_unknown(name))
+        flag = self.__dict__[name] = self._obstacle(name) is None
+        return flag
+
+    def __iter__(self) -> Iterator[tuple[str, bool]]:
+        return ((name, getattr(self, name)) for name in FEATURES)
+
+    def __contains__(self, name: str) -> bool:
+        return name in FEATURES and getattr(self, name)
+
+    def __dir__(self) -> list[str]:
+        return list(FEATURES)
+
+    def __repr__(self) -> str:
+        return f"Features({', '.join(f'{name}={flag}' for name, flag in self)})"
+
+    def _require(self, name: str) -> None:
+        name = str(name).lower()
+        if name not in FEATURES:
+            raise ValueError(_unknown(name))
+        if not getattr(self, name):
+            raise FeatureUnavailableError(self._obstacle(name))
+
+    def _obstacle(self, name: str) -> str | None:
+        feature, version = FEATURES[name], self._parts.version
+        functions = [need for need in feature.needs.split() if need.startswith("cudnn")]
+        if not (feature.is_in(version) and all(map(self._parts.exports, functions))):
+            verdict = "is faulty in" if version in feature.faulty else "is not in"
+            return f"Feature {name} {verdict} cuDNN {version}; it is in cuDNN {feature.releases()}."
+        if feature.nvrtc:
+            try:
+                self._parts.cuda_dependency("nvrtc").locate()
+            except LibraryLoadError as error:
+                return f"Feature {name} compiles its kernels with NVRTC. {error}"
+        return None
+
+
+def _unknown(name: str) -> str:
+    return f"There is no feature {name!r}. The features are: {', '.join(FEATURES)}"

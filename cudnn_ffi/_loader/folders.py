@@ -1,0 +1,86 @@
+"""The folders where cuDNN and the CUDA libraries it needs may be. None is the working directory."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from . import system
+
+_LINKER_CACHE = Path("/etc/ld.so.cache")
+
+
+def under(root: Path) -> list[Path]:
+    """A folder and its library folders, be it a prefix, a toolkit, an archive or site-packages."""
+    if system.WINDOWS:
+        patterns = ["bin", "bin/x64", "bin/[0-9]*", "bin/[0-9]*/x64", "Library/bin"]
+    else:
+        patterns = ["lib", "lib64", f"lib/{os.uname().machine}-linux-gnu"]
+    below = (sorted(root.glob(pattern), reverse=True) for pattern in patterns)
+    return [root, *(folder for folders in below for folder in folders), *wheels_in(root)]
+
+
+def wheels_in(site: Path) -> list[Path]:
+    """The library folders of NVIDIA's wheels in one site-packages."""
+    patterns = ["nvidia/*/bin", "nvidia/*/bin/x86_64"] if system.WINDOWS else ["nvidia/*/lib"]
+    return [folder for pattern in patterns for folder in sorted(site.glob(pattern))]
+
+
+def pip() -> list[Path]:
+    return [folder for site in _trusted(sys.path) for folder in wheels_in(site)]
+
+
+def conda() -> list[Path]:
+    prefixes = _trusted([sys.prefix, os.environ.get("CONDA_PREFIX", "")])
+    return [
+        prefix / ("Library/bin" if system.WINDOWS else "lib")
+        for prefix in prefixes
+        if os.path.isdir(prefix / "conda-meta")
+    ]
+
+
+def library_path() -> list[Path]:
+    variable = "PATH" if system.WINDOWS else "LD_LIBRARY_PATH"
+    return _trusted(os.environ.get(variable, "").split(os.pathsep))
+
+
+def linker_defaults() -> list[Path]:
+    """Where the dynamic loader looks last."""
+    return [] if system.WINDOWS else under(Path("/usr"))[1:]
+
+
+def machine_wide() -> list[Path]:
+    roots = _trusted(os.environ.get(name, "") for name in ("CUDA_HOME", "CUDA_PATH"))
+    if system.WINDOWS:
+        programs = Path(os.environ.get("PROGRAMFILES", "C:/Program Files"))
+        roots += sorted(programs.glob("NVIDIA/CUDNN/v*"), reverse=True)
+    else:
+        roots += [Path("/usr/local"), *sorted(Path("/usr/local").glob("cuda*"))]
+    cache = os.fsdecode(_LINKER_CACHE.read_bytes()) if _LINKER_CACHE.exists() else ""
+    cached = map(Path, re.findall(r"\0(/[^\0]*)/lib(?:cudnn|cublas|nvrtc)", cache))
+    return [*cached, *linker_defaults(), *(folder for root in roots for folder in under(root)[1:])]
+
+
+def files(folders: Iterable[Path], stem: str) -> list[Path]:
+    """The libraries with one stem, folder by folder, the highest version first in each."""
+    found = []
+    for folder in dict.fromkeys(folders):
+        try:
+            names = [name for name in os.listdir(folder) if stem in name]
+        except OSError:  # Search paths name folders that are gone or private.
+            continue
+        names = [name for name in names if system.split_name(name)[0] == stem]
+        found += [folder / name for name in sorted(names, key=system.split_name, reverse=True)]
+    return found
+
+
+def _trusted(entries: Iterable[str]) -> list[Path]:
+    # An empty or relative entry means the working directory, and `python -m` spells it out.
+    paths = [Path(entry) for entry in entries if os.path.isabs(entry)]
+    script_folder = Path(sys.path[0]) if sys.path else None
+    return [path for path in paths if not (path == script_folder and _is_working_directory(path))]
+
+
+def _is_working_directory(path: Path) -> bool:
+    return os.path.isdir(path) and os.path.samefile(path, os.curdir)

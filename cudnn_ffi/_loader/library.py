@@ -1,0 +1,137 @@
+"""A loaded copy of cuDNN and its C API, raw and checked."""
+
+import enum
+import importlib
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from . import catalog
+from .errors import NameUnavailableError, status_error
+from .features import Features
+from .parts import Parts
+from .version import Version
+
+_loading = threading.RLock()
+
+
+class Library:
+    """One loaded copy of cuDNN. Get it from ``load()``.
+
+    Attributes:
+        version: The release, as the library itself reports it.
+        path: Its main file.
+        features: What it can do, as boolean attributes.
+        ffi: The cffi ``FFI`` that has this major release's types.
+        raw: Its C functions and constants, as in plain cffi.
+        checked: The same, but a bad status raises, and members of ``enums`` serve as arguments.
+    """
+
+    def __init__(self, parts: Parts) -> None:
+        self.version: Version = parts.open()
+        self.path: Path = parts.main
+        self.features = Features(parts)
+        self.ffi: Any = importlib.import_module(f"cudnn_ffi._abi.cudnn{self.version.major}").ffi
+        self.raw: Any = _Namespace(self._find, self._has)
+        self.checked: Any = _Namespace(self._find_checked, self._has)
+        self._parts = parts
+        self._functions = self.ffi.dlopen(str(self.path))
+
+    def require(self, feature: str) -> None:
+        """Raise FeatureUnavailableError, with the reason, unless this copy has a feature."""
+        self.features._require(feature)
+
+    def check(self, status: int, function: str) -> None:
+        """Raise the StatusError for what a ``raw`` function returned, unless it is success."""
+        if status:
+            name = self.ffi.string(self.ffi.cast("cudnnStatus_t", status))
+            raise status_error(name, function, self._last_error())
+
+    def __repr__(self) -> str:
+        return f"<cuDNN {self.version} at {self.path}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .dispatch import load
+
+        return load, (self.path,)
+
+    def _last_error(self) -> str:
+        if not self.features.last_error:
+            return ""
+        text = self.ffi.new("char[]", 4096)
+        self.raw.cudnnGetLastErrorString(text, len(text))
+        return " ".join(self.ffi.string(text).decode(errors="replace").split())
+
+    def _has(self, name: str) -> bool:
+        span = catalog.lookup(name, self.version)
+        if span is None or span.kind in ("type", "enum"):
+            return False
+        return span.kind != "function" or self._parts.exports(name)
+
+    def _find(self, name: str) -> Any:
+        span = catalog.lookup(name, self.version)
+        if not catalog.spans(name):
+            raise AttributeError(f"No known release of cuDNN has {name}.{catalog.suggest(name)}")
+        if span and span.kind in ("type", "enum"):
+            raise AttributeError(f"{name} is a type: use it through ffi.new or ffi.cast")
+        if span is None or not self._has(name):
+            raise NameUnavailableError(catalog.explain_absence(name, self.version))
+        if span.kind != "function":
+            return span.fact  # Not from the cdef: a few values differ between minor releases.
+        with _loading:
+            self._parts.prepare(name)
+        return getattr(self._functions, name)
+
+    def _find_checked(self, name: str) -> Any:
+        function = getattr(self.raw, name)
+        if not callable(function):
+            return function
+        returns_status = self.ffi.typeof(function).result is self.ffi.typeof("cudnnStatus_t")
+
+        def call(*arguments: Any) -> Any:
+            try:
+                result = function(*arguments)
+            except TypeError:
+                # cffi refuses an enum member before the call, so plain calls pay nothing for this.
+                if not any(isinstance(argument, enum.Enum) for argument in arguments):
+                    raise
+                result = function(*self._numbers(function, arguments))
+            if not returns_status:
+                return result
+            if result:
+                self.check(result, name)
+            return None
+
+        call.__name__ = call.__qualname__ = name
+        return call
+
+    def _numbers(self, function: Any, arguments: tuple[Any, ...]) -> list[Any]:
+        """The arguments with each enum member as this release's number."""
+        converted = list(arguments)
+        parameters = self.ffi.typeof(function).args
+        for index, (argument, parameter) in enumerate(zip(arguments, parameters, strict=False)):
+            if isinstance(argument, enum.Enum) and catalog.spans(str(argument.value)):
+                converted[index] = getattr(self.raw, argument.value)
+                if parameter.kind == "enum" and argument.value not in catalog.enums().get(
+                    parameter.cname, ()
+                ):
+                    raise TypeError(f"argument {index + 1} is a {parameter.cname}, not {argument}")
+        return converted
+
+
+class _Namespace:
+    """C names as attributes. Each is looked up once and then kept in the instance."""
+
+    def __init__(self, find: Callable[[str], Any], has: Callable[[str], bool]) -> None:
+        self._find = find
+        self._has = has
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = self.__dict__[name] = self._find(name)
+        return value
+
+    def __dir__(self) -> list[str]:
+        return [name for name in catalog.names() if self._has(name)]

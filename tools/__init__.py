@@ -1,0 +1,1 @@
+"""Maintainer tools. Run each from the checkout as ``python -m tools.NAME``."""
