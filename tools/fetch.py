@@ -58,6 +58,7 @@ BUILDS = {
         Package("nvidia-cuda-nvrtc", "13.0.88"),
     ],
     "9.29": [Package("nvidia-cudnn-cu13", "9.29.0.40")],
+    "cublas-11": [Package("nvidia-cublas-cu11", "11.11.3.6")],
 }
 
 

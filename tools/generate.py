@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import build_ffi
 from tools import fetch, headers
 from tools.headers import Api
 
@@ -123,6 +124,10 @@ def main() -> None:
         sys.exit(str(error))
     for name, text in files.items():
         (ROOT / "cdefs" / name).write_text(text)
+    build_ffi.build()
+    from tools import feature_table  # It imports the package, which reads what was just built.
+
+    feature_table.write()
     for api in apis:
         print(f"{dotted(api.release):8} {len(api.functions)} functions, {len(api.enums)} enums")
 

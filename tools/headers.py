@@ -35,7 +35,7 @@ class Api:
     enums: dict[str, dict[str, int]] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
     functions: dict[str, str] = field(default_factory=dict)
-    # What callers depend on: the type of each field or parameter, without names or const.
+    # What callers depend on: each field of a struct, or a signature without names and const.
     shapes: dict[str, list[str]] = field(default_factory=dict)
 
 
@@ -87,7 +87,7 @@ def _declare(api: Api, node: Any, numbers: dict[str, Any]) -> None:
     elif isinstance(inner, c_ast.Struct | c_ast.Union) and inner.decls:
         inner.name = None  # Tags come and go between releases.
         api.types[node.name] = _text(node)
-        api.shapes[node.name] = [_shape(member.type) for member in inner.decls]
+        api.shapes[node.name] = [f"{_shape(m.type)} {m.name}" for m in inner.decls]
     else:
         api.types[node.name] = _text(node)
         api.shapes[node.name] = [_shape(node.type)]

@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,18 +63,14 @@ def lookup(name: str, version: Version) -> Span | None:
     return next((span for span in spans(name) if span.first <= release <= span.last), None)
 
 
+def having(name: str) -> list[Version]:
+    return [release for release in releases() if lookup(name, release)]
+
+
 def describe_releases(chosen: list[Version]) -> str:
-    """Known releases as ranges: "7.6.5 to 8.9.7", "8.9.0 to 9.9.0, 9.10.2 and later"."""
-    known = releases()
-    starts = [
-        r for i, r in enumerate(known) if r in chosen and (not i or known[i - 1] not in chosen)
-    ]
-    ends = [
-        r
-        for r, after in zip(known, [*known[1:], None], strict=True)
-        if r in chosen and after not in chosen
-    ]
-    return ", ".join(map(describe_range, starts, ends))
+    """Known releases as ranges: "8.9.0 to 9.9.0, 9.10.2 and later"."""
+    runs = [list(run) for inside, run in groupby(releases(), chosen.__contains__) if inside]
+    return ", ".join(describe_range(run[0], run[-1]) for run in runs)
 
 
 def describe_range(first: Version, last: Version) -> str:
@@ -84,9 +81,9 @@ def describe_range(first: Version, last: Version) -> str:
 
 def explain_absence(name: str, version: Version) -> str:
     """Why a known name cannot be used on a release, and what to do instead."""
-    having = [release for release in releases() if lookup(name, release)]
-    message = f"cuDNN {version} has no {name}; it is in cuDNN {describe_releases(having)}."
-    if version > having[-1] and (advice := replacement(name)):
+    found_in = having(name)
+    message = f"cuDNN {version} has no {name}; it is in cuDNN {describe_releases(found_in)}."
+    if version > found_in[-1] and (advice := replacement(name)):
         message += f" It was removed: {advice}."
     return message
 

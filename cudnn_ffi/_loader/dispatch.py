@@ -2,24 +2,21 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from . import fixes, search
+from . import fixes, search, system
 from .errors import LibraryLoadError, LibraryNotFoundError
 from .library import Library
 from .parts import Parts
-from .search import Installation
-from .version import Version, VersionRequest, matcher
+from .search import Location
+from .version import VersionRequest, matcher
 
 _lock = threading.RLock()
-_libraries: dict[Path, Library] = {}
+_libraries: list[Library] = []
 _default: Library | None = None
 
 
-def load(
-    path: str | os.PathLike[str] | None = None, *, version: VersionRequest | None = None
-) -> Library:
+def load(path: Location | None = None, *, version: VersionRequest | None = None) -> Library:
     """Load cuDNN. The same copy always gives the same object.
 
     Args:
@@ -42,57 +39,59 @@ def load(
         return _choose(path, version)
 
 
-def preferred(found: Iterable[Installation]) -> Iterator[Installation]:
-    """The order in which copies are tried: a damaged one only after every sound one."""
-    damaged = []
-    for installation in found:
-        if installation.problems and installation.source != "process":
-            damaged.append(installation)
-        else:
-            yield installation
-    yield from damaged
-
-
-def _choose(path: str | os.PathLike[str] | None, version: VersionRequest | None) -> Library:
+def _choose(path: Location | None, version: VersionRequest | None) -> Library:
     accepts = matcher(version)
     location = path if path is not None else os.environ.get(search.ENVIRONMENT_VARIABLE) or None
-    if location is None:
-        found = search.candidates()
-    elif not os.fspath(location):
-        raise ValueError("path is empty")
-    else:
-        found = [(file, "path") for file in search.main_files(location) if os.path.lexists(file)]
-
-    failures, others = [], []
-    for installation in preferred(search.examine(found)):
-        try:
-            known = _version_of(installation, accepts)
-        except LibraryLoadError as error:
-            failures.append(str(error))
+    found = search.examine(search.candidates() if location is None else _named(location))
+    versions = {copy.path: copy.version for copy in found}
+    failures = {}
+    # A damaged copy may still do all that the program asks, so it is tried, but last.
+    for copy in sorted(found, key=lambda copy: bool(copy.problems) and copy.source != "process"):
+        if copy.version and not accepts(copy.version):
             continue
-        if accepts(known):
-            return _libraries[installation.path]
-        others.append(f"cuDNN {known} at {installation.path}")
+        try:
+            library = _open(copy.path)
+        except LibraryLoadError as error:
+            failures[copy.path] = str(error)
+            continue
+        versions[copy.path] = library.version
+        if accepts(library.version):
+            for earlier in found[: found.index(copy)]:
+                if not earlier.version or accepts(earlier.version):
+                    _say_passed_over(failures.get(earlier.path) or "\n".join(earlier.problems))
+            return library
     if failures:
-        raise LibraryLoadError("\n".join(failures))
+        raise LibraryLoadError("\n".join(failures.values()))
+
     origin = "" if path is not None else f" (from {search.ENVIRONMENT_VARIABLE})"
     where = f"at {os.fsdecode(location)}{origin}" if location else f"in {_places_searched()}"
     wanted = "cuDNN" if version is None else f"cuDNN {version}"
-    instead = f" Found instead: {'; '.join(others)}." if others else ""
+    others = "".join(f" There is cuDNN {known} at {file}." for file, known in versions.items())
     raise LibraryNotFoundError(
-        f"No {wanted} was found {where}.{instead} Fix: {fixes.INSTALL_CUDNN}, or set "
+        f"No {wanted} was found {where}.{others} Fix: {fixes.INSTALL_CUDNN}, or set "
         f"{search.ENVIRONMENT_VARIABLE} to the path of a copy"
     )
 
 
-def _version_of(installation: Installation, accepts: Callable[[Version], bool]) -> Version:
-    """A copy's version. It gets loaded unless it states one that is not wanted."""
-    path = installation.path
-    if path not in _libraries:
-        if installation.version and not accepts(installation.version):
-            return installation.version
-        _libraries[path] = Library(Parts(path))
-    return _libraries[path].version
+def _named(location: Location) -> list[tuple[Path, str]]:
+    if not os.fspath(location):
+        raise ValueError("path is empty")
+    return [(file, "path") for file in search.main_files(location) if os.path.lexists(file)]
+
+
+def _open(path: Path) -> Library:
+    for library in _libraries:
+        if system.same_file(library.path, path):
+            return library
+    _libraries.append(Library(Parts(path)))
+    return _libraries[-1]
+
+
+def _say_passed_over(reason: str) -> None:
+    if reason:
+        import logging  # Slow to import, and seldom needed.
+
+        logging.getLogger("cudnn_ffi").warning("Passed over a copy of cuDNN: %s", reason)
 
 
 def _places_searched() -> str:

@@ -30,7 +30,9 @@ FEATURES = {
     "folding": Feature("Folded data gradients", "cudnnGetFoldedConvBackwardDataDescriptors"),
     "batch_norm_ops": Feature("Fused batch norm", "cudnnBatchNormalizationForwardTrainingEx"),
     "graph_api": Feature("The graph API", "cudnnBackendExecute", since=(8, 1)),
-    "runtime_fusion": Feature("Fusions compiled at run time", "CUDNN_HEUR_MODE_B", nvrtc=True),
+    "runtime_fusion": Feature(
+        "Fusions compiled at run time", "cudnnBackendExecute", since=(8, 1), nvrtc=True
+    ),
     "tf32": Feature("A choice between TF32 and true float32", "CUDNN_FMA_MATH"),
     "bfloat16": Feature("bfloat16 data", "CUDNN_DATA_BFLOAT16"),
     "plan_json": Feature("Plans as JSON", "CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION"),

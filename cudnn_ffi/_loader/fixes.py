@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from . import folders, system
+
 INSTALL_CUDNN = (
     "pip install nvidia-cudnn-cu13 (nvidia-cudnn-cu12 for a CUDA 12 driver), "
     "or conda install -c conda-forge cudnn"
@@ -16,12 +18,13 @@ _PACKAGES = {  # by library: its PyPI project and its conda-forge package
 
 def reinstall(folder: Path) -> str:
     """How to restore the copy of cuDNN whose libraries are in a folder."""
-    for record in folder.parent.parent.parent.glob("nvidia_cudnn_cu*.dist-info"):
+    site = folder.parent.parent.parent
+    for record in folders.matching(site, "nvidia_cudnn_cu*.dist-info"):
         project, version = record.stem.split("-")[:2]
         return f"pip install --force-reinstall --no-deps {project.replace('_', '-')}=={version}"
-    for prefix in folder.parents[:2]:
+    for prefix in folder.parents[: 2 if system.WINDOWS else 1]:
         if os.path.isdir(prefix / "conda-meta"):
-            split = any(prefix.glob("conda-meta/libcudnn-*.json"))
+            split = bool(folders.matching(prefix, "conda-meta/libcudnn-*.json"))
             return f"conda install -c conda-forge --force-reinstall {'lib' * split}cudnn"
     return f"reinstall this copy, or get another with {INSTALL_CUDNN}"
 

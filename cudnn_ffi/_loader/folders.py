@@ -1,5 +1,6 @@
 """The folders where cuDNN and the CUDA libraries it needs may be. None is the working directory."""
 
+import glob
 import os
 import re
 import sys
@@ -11,20 +12,25 @@ from . import system
 _LINKER_CACHE = Path("/etc/ld.so.cache")
 
 
+def matching(root: Path, *patterns: str) -> list[Path]:
+    """Like Path.glob, but a folder that we may not read is simply empty."""
+    matches = (sorted(glob.glob(pattern, root_dir=root), reverse=True) for pattern in patterns)
+    return [root / name for names in matches for name in names]
+
+
 def under(root: Path) -> list[Path]:
     """A folder and its library folders, be it a prefix, a toolkit, an archive or site-packages."""
     if system.WINDOWS:
         patterns = ["bin", "bin/x64", "bin/[0-9]*", "bin/[0-9]*/x64", "Library/bin"]
     else:
         patterns = ["lib", "lib64", f"lib/{os.uname().machine}-linux-gnu"]
-    below = (sorted(root.glob(pattern), reverse=True) for pattern in patterns)
-    return [root, *(folder for folders in below for folder in folders), *wheels_in(root)]
+    return [root, *matching(root, *patterns), *wheels_in(root)]
 
 
 def wheels_in(site: Path) -> list[Path]:
     """The library folders of NVIDIA's wheels in one site-packages."""
     patterns = ["nvidia/*/bin", "nvidia/*/bin/x86_64"] if system.WINDOWS else ["nvidia/*/lib"]
-    return [folder for pattern in patterns for folder in sorted(site.glob(pattern))]
+    return matching(site, *patterns)
 
 
 def pip() -> list[Path]:
@@ -54,9 +60,9 @@ def machine_wide() -> list[Path]:
     roots = _trusted(os.environ.get(name, "") for name in ("CUDA_HOME", "CUDA_PATH"))
     if system.WINDOWS:
         programs = Path(os.environ.get("PROGRAMFILES", "C:/Program Files"))
-        roots += sorted(programs.glob("NVIDIA/CUDNN/v*"), reverse=True)
+        roots += matching(programs, "NVIDIA/CUDNN/v*")
     else:
-        roots += [Path("/usr/local"), *sorted(Path("/usr/local").glob("cuda*"))]
+        roots += [Path("/usr/local"), *matching(Path("/usr/local"), "cuda", "cuda-*")]
     cache = os.fsdecode(_LINKER_CACHE.read_bytes()) if _LINKER_CACHE.exists() else ""
     cached = map(Path, re.findall(r"\0(/[^\0]*)/lib(?:cudnn|cublas|nvrtc)", cache))
     return [*cached, *linker_defaults(), *(folder for root in roots for folder in under(root)[1:])]
@@ -78,9 +84,6 @@ def files(folders: Iterable[Path], stem: str) -> list[Path]:
 def _trusted(entries: Iterable[str]) -> list[Path]:
     # An empty or relative entry means the working directory, and `python -m` spells it out.
     paths = [Path(entry) for entry in entries if os.path.isabs(entry)]
-    script_folder = Path(sys.path[0]) if sys.path else None
-    return [path for path in paths if not (path == script_folder and _is_working_directory(path))]
-
-
-def _is_working_directory(path: Path) -> bool:
-    return os.path.isdir(path) and os.path.samefile(path, os.curdir)
+    if sys.path and system.same_file(Path(sys.path[0]), Path(os.curdir)):
+        return [path for path in paths if path != Path(sys.path[0])]
+    return paths

@@ -36,7 +36,7 @@ class Library:
         self.raw: Any = _Namespace(self._find, self._has)
         self.checked: Any = _Namespace(self._find_checked, self._has)
         self._parts = parts
-        self._functions = self.ffi.dlopen(str(self.path))
+        self._functions = self.ffi.dlopen(self.ffi.cast("void *", parts.handle))
 
     def require(self, feature: str) -> None:
         """Raise FeatureUnavailableError, with the reason, unless this copy has a feature."""
@@ -47,6 +47,18 @@ class Library:
         if status:
             name = self.ffi.string(self.ffi.cast("cudnnStatus_t", status))
             raise status_error(name, function, self._last_error())
+
+    def forward_log(self, level: int | str | None = "WARNING", *, limit: int = 1000) -> None:
+        """Send cuDNN's own log to the logger ``cudnn_ffi.cudnn``.
+
+        Args:
+            level: The least severe level to pass on: "ERROR", "WARNING", or "INFO", which traces
+                every call. None stops forwarding.
+            limit: Forwarding stops after this many records.
+        """
+        from . import log  # It imports logging, which is slow.
+
+        log.forward(self, level, limit)
 
     def __repr__(self) -> str:
         return f"<cuDNN {self.version} at {self.path}>"
@@ -113,9 +125,8 @@ class Library:
         for index, (argument, parameter) in enumerate(zip(arguments, parameters, strict=False)):
             if isinstance(argument, enum.Enum) and catalog.spans(str(argument.value)):
                 converted[index] = getattr(self.raw, argument.value)
-                if parameter.kind == "enum" and argument.value not in catalog.enums().get(
-                    parameter.cname, ()
-                ):
+                members = catalog.enums().get(parameter.cname)
+                if members and argument.value not in members:
                     raise TypeError(f"argument {index + 1} is a {parameter.cname}, not {argument}")
         return converted
 

@@ -8,7 +8,6 @@ import contextlib
 import ctypes
 import os
 import re
-from functools import cached_property
 from pathlib import Path
 
 from . import binaries, catalog, dependencies, fixes, folders, system
@@ -22,13 +21,14 @@ _API_PARTS = {
     8: ("ops_infer", "ops_train", "cnn_infer", "cnn_train", "adv_infer", "adv_train"),
     9: ("graph", "ops", "cnn", "adv", "ext"),
 }
-# Those that cuDNN 9's graph library opens in its turn.
-_ENGINE_PARTS = (
-    "engines_precompiled",
-    "engines_runtime_compiled",
-    "engines_tensor_ir",
-    "heuristic",
-)
+# Those that the graph library opens in its turn, each with the release that brought it.
+_ENGINE_PARTS = {
+    "engines_precompiled": (9, 0),
+    "engines_runtime_compiled": (9, 0),
+    "engines_tensor_ir": (9, 21),
+    "heuristic": (9, 0),
+}
+_MAIN = ""
 
 
 class Parts:
@@ -47,11 +47,17 @@ class Parts:
             )
         self.major = self._known_major(numbers[0])
         self._api = [p for p in _API_PARTS[self.major] if binaries.mentions(main, f"cudnn_{p}")]
+        self._base = self._api[0] if self._api else _MAIN
+        self._release = stated_version(main)  # until open() has asked the library
+
+    @property
+    def version(self) -> Version:
+        return self._release or Version(self.major, 0, 0)
 
     def problems(self) -> list[str]:
         """What can be seen to be wrong without loading anything."""
         found = []
-        for part in ["", *self._api, *self._engines()]:
+        for part in [_MAIN, *self._api, *self._engines()]:
             try:
                 for dependency in dependencies.linked_by(self._vetted(part)):
                     if dependency.stem != "z":  # Python has its own ways to zlib.
@@ -62,21 +68,26 @@ class Parts:
 
     def open(self) -> Version:
         """Load the main file and what its simplest functions need, and ask for the version."""
-        self._vetted("")
-        base = self._open(self._api[0] if self._api else "")
+        self._vetted(_MAIN)
+        base = self._open(self._base)
         version = _reported_version(base, self.main)
         self._known_major(version.major)
-        forwarded = _reported_version(self._open(""), self.main)
+        forwarded = _reported_version(self._open(_MAIN), self.main)
         if forwarded != version or version.major != self.major:
             raise LibraryLoadError(
                 f"{self.main} runs cuDNN {forwarded}, but its files are of cuDNN "
                 f"{version if forwarded != version else self.major}. Fix: {self._fix}"
             )
-        self.version = version
+        self._release = version
         return version
 
+    @property
+    def handle(self) -> int:
+        """The system's handle to the opened main file."""
+        return self._opened[_MAIN]._handle
+
     def exports(self, function: str) -> bool:
-        return hasattr(self._opened[""], function)
+        return hasattr(self._opened[_MAIN], function)
 
     def prepare(self, function: str) -> None:
         """Load all that a function can reach, or raise LibraryLoadError for what is missing."""
@@ -92,12 +103,8 @@ class Parts:
 
     def cuda_dependency(self, stem: str) -> Dependency:
         """cuBLAS or NVRTC, for the CUDA that this copy was built with."""
-        cuda_major = self._opened[""].cudnnGetCudartVersion() // 1000
-        return Dependency(stem, cuda_major, self._file(self._api[0] if self._api else ""))
-
-    @cached_property
-    def stated_version(self) -> Version | None:
-        return stated_version(self.main)
+        cuda_major = self._opened[_MAIN].cudnnGetCudartVersion() // 1000
+        return Dependency(stem, cuda_major, self._file(self._base))
 
     def _prepare_engines(self) -> None:
         if self._api and self.version >= (8, 3):  # Earlier releases have cuBLAS built in.
@@ -116,18 +123,14 @@ class Parts:
             self.cuda_dependency("nvrtc").preload()
 
     def _engines(self) -> list[str]:
-        if "graph" not in self._api:
-            return []
-        try:
-            graph = self._vetted("graph")
-        except LibraryLoadError:
-            return []
-        return [part for part in _ENGINE_PARTS if binaries.mentions(graph, f"cudnn_{part}")]
+        return [
+            part for part, since in _ENGINE_PARTS.items() if self._api and self.version >= since
+        ]
 
     def _provider(self, function: str) -> str:
         """Open sub-libraries until one has the function. A broken one matters only if none has."""
         failure = None
-        for part in self._api or [""]:
+        for part in self._api or [_MAIN]:
             try:
                 if hasattr(self._open(part), function):
                     return part
@@ -155,14 +158,14 @@ class Parts:
         return self._opened[part]
 
     def _vetted(self, part: str) -> Path:
-        """The file of a part (the main file for ""), if it is sound and nothing clashes with it."""
+        """The file of a part, if it is sound and nothing clashes with it."""
         path = self._file(part)
         binaries.vet(path, self._fix)
         releases = {_version_in_name(file.resolve()) for file in (path, self.main)}
         if len(releases - {None}) > 1:
             raise self._mixture(path.resolve())
         for other in system.loaded(f"cudnn_{part}" if part else "cudnn", self.major):
-            if not (os.path.exists(other) and os.path.samefile(other, path)):
+            if not system.same_file(other, path):
                 raise LibraryLoadError(
                     f"{path} clashes with {other}, which this process has already loaded: two "
                     f"copies of cuDNN {self.major} cannot run side by side. Fix: use the loaded "
@@ -171,14 +174,14 @@ class Parts:
         return path
 
     def _file(self, part: str) -> Path:
-        if not part:
+        if part == _MAIN:
             return self.main
         places = [self.main.parent]
-        if self.major >= 9:
+        if self.major >= 9 and self._release:
             # cuDNN 9 asks for the full version first, and any file of that name beats our preload.
             linkage = self._linkage
             places = [*linkage.rpath, *folders.library_path(), *places, *folders.linker_defaults()]
-        exact = system.file_name(f"cudnn_{part}", self.stated_version)
+        exact = system.file_name(f"cudnn_{part}", self._release or self.major)
         usual = self.main.parent / system.file_name(f"cudnn_{part}", self.major)
         return next((place / exact for place in places if os.path.isfile(place / exact)), usual)
 
@@ -202,8 +205,8 @@ def stated_version(main: Path) -> Version | None:
     if named := _version_in_name(main):
         return named
     for root in main.parents[:3]:
-        for name in ("cudnn_version.h", "cudnn.h"):
-            for header in (*root.glob(f"include/{name}"), *root.glob(f"include/[0-9]*/{name}")):
+        for header in folders.matching(root, "include/cudnn*.h", "include/[0-9]*/cudnn*.h"):
+            if header.name in ("cudnn.h", "cudnn_version.h") and os.access(header, os.R_OK):
                 pattern = rb"#define CUDNN_(?:MAJOR|MINOR|PATCHLEVEL) +(\d+)"
                 numbers = tuple(map(int, re.findall(pattern, header.read_bytes())))
                 if len(numbers) == 3 and numbers[:1] == system.split_name(main.name)[1]:

@@ -1,7 +1,6 @@
 """Find the copies of cuDNN on this machine, without loading any."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from .parts import Parts, stated_version
 from .version import Version
 
 ENVIRONMENT_VARIABLE = "CUDNN_FFI_LIBRARY"
+Location = str | os.PathLike[str]
 
 
 class Installation(NamedTuple):
@@ -30,7 +30,7 @@ def installations() -> list[Installation]:
     """Every copy of cuDNN on this machine, in the order of search. None of them gets loaded."""
     named = os.environ.get(ENVIRONMENT_VARIABLE)
     chosen = [(path, "environment") for path in (main_files(named) if named else ())]
-    return list(examine([*chosen, *candidates()]))
+    return examine([*chosen, *candidates()])
 
 
 def places() -> dict[str, list[Path]]:
@@ -52,21 +52,25 @@ def candidates() -> list[tuple[Path, str]]:
     return found
 
 
-def main_files(location: str | os.PathLike[str]) -> list[Path]:
+def main_files(location: Location) -> list[Path]:
     """What a path from the user stands for: itself, or the main files in a folder."""
     path = Path(os.path.abspath(os.path.expanduser(os.fsdecode(location))))
     return folders.files(folders.under(path), "cudnn") if os.path.isdir(path) else [path]
 
 
-def examine(found: list[tuple[Path, str]]) -> Iterator[Installation]:
+def examine(found: list[tuple[Path, str]]) -> list[Installation]:
     """Describe each file once, however many links lead to it."""
-    seen = set()
+    sources: dict[Path, str] = {}
     for link, source in found:
-        path = Path(os.path.realpath(link)) if os.path.exists(link) else link
-        if path not in seen:
-            seen.add(path)
-            try:
-                problems = Parts(path).problems()
-            except LibraryLoadError as error:
-                problems = [str(error)]
-            yield Installation(path, stated_version(path), source, tuple(problems))
+        sources.setdefault(link.resolve() if os.path.exists(link) else link, source)
+    return [
+        Installation(path, stated_version(path), source, _problems(path))
+        for path, source in sources.items()
+    ]
+
+
+def _problems(path: Path) -> tuple[str, ...]:
+    try:
+        return tuple(Parts(path).problems())
+    except LibraryLoadError as error:
+        return (str(error),)

@@ -23,6 +23,10 @@ def split_name(name: str) -> tuple[str, tuple[int, ...]]:
     return (match[1], tuple(map(int, re.findall(r"\d+", match[2])))) if match else ("", ())
 
 
+def same_file(one: Path, other: Path) -> bool:
+    return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)
+
+
 def loaded(stem: str, major: int | None = None) -> list[Path]:
     """The files with this stem that are in the process, whoever loaded them."""
     found = []

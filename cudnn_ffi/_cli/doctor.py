@@ -1,0 +1,106 @@
+"""Examine every copy of cuDNN, the driver and the GPUs, and say how to fix what is wrong.
+
+The exit status is 0 if the copy that gets loaded has no problem. Having no GPU is not a problem.
+"""
+
+import argparse
+import importlib.metadata
+import json
+import os
+import platform
+from typing import Any
+
+from cudnn_ffi._cuda.devices import describe_devices
+from cudnn_ffi._loader import Installation, NoDeviceError, installations
+from cudnn_ffi._loader.probe import Probe, driver_problem, probe
+from cudnn_ffi._loader.search import ENVIRONMENT_VARIABLE
+
+_VARIABLES = (ENVIRONMENT_VARIABLE, "LD_LIBRARY_PATH", "CONDA_PREFIX", "CUDA_VISIBLE_DEVICES")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    report = _report()
+    print(json.dumps(report, indent=2) if args.json else "\n".join(_lines(report)))
+    return 0 if report["healthy"] else 1
+
+
+def _report() -> dict[str, Any]:
+    try:
+        gpu: dict[str, Any] = dict(describe_devices())
+    except NoDeviceError as error:
+        gpu = {"driver": None, "devices": [], "reason": str(error)}
+    default = probe(None)
+    copies = [_describe(copy, default, gpu["driver"]) for copy in installations()]
+    problems = next((copy["problems"] for copy in copies if copy["chosen"]), default.problems)
+    return {
+        "cudnn_ffi": next(
+            (found.version for found in importlib.metadata.distributions(name="cudnn-ffi")),
+            "(not installed)",
+        ),
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "environment": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
+        **gpu,
+        "installations": copies,
+        "problems": problems,
+        "healthy": not problems,
+    }
+
+
+def _describe(copy: Installation, default: Probe, driver: str | None) -> dict[str, Any]:
+    chosen = str(copy.path) == default.path
+    found = default if chosen else probe(copy.path)
+    too_old = driver_problem(found, driver) if driver else None
+    problems = list(dict.fromkeys(filter(None, [*copy.problems, *found.problems, too_old])))
+    return {
+        "path": str(copy.path),
+        "version": found.version or (copy.version and str(copy.version)),
+        "cuda": found.cuda,
+        "source": copy.source,
+        "health": "ok" if not problems else "incomplete" if found.version else "broken",
+        "chosen": chosen,
+        "why": _why(copy, chosen, loads=found.version is not None),
+        "problems": problems,
+        "warnings": found.warnings,
+    }
+
+
+def _why(copy: Installation, chosen: bool, loads: bool) -> str:
+    if not loads:
+        return "it does not load"
+    if os.environ.get(ENVIRONMENT_VARIABLE):
+        return f"{ENVIRONMENT_VARIABLE} names {'it' if chosen else 'another'}"
+    if copy.problems:
+        return "no sound copy was found" if chosen else "it is damaged"
+    return "it is the first sound copy in the search order" if chosen else "another comes first"
+
+
+def _lines(report: dict[str, Any]) -> list[str]:
+    lines = [f"cudnn-ffi {report['cudnn_ffi']}, Python {report['python']}, {report['platform']}"]
+    lines += [f"{name}={value}" for name, value in report["environment"].items()]
+    driver = report["driver"]
+    lines.append(f"Driver: CUDA {driver}" if driver else f"GPU: none ({report['reason']})")
+    for device in report["devices"]:
+        lines.append(
+            f"GPU: {device['name']}, compute capability {device['compute_capability']}, "
+            f"{device['memory'] / 2**30:.0f} GiB"
+        )
+    for copy in report["installations"]:
+        build = f" for CUDA {copy['cuda']}" if copy["cuda"] else ""
+        lines += [
+            "",
+            f"cuDNN {copy['version'] or '(version unknown)'}{build}: {copy['health']}",
+            f"  {copy['path']} ({copy['source']})",
+            f"  {'chosen' if copy['chosen'] else 'not chosen'}: {copy['why']}",
+            *(f"  problem: {problem}" for problem in copy["problems"]),
+            *(f"  warning: {warning}" for warning in copy["warnings"]),
+        ]
+    if report["healthy"]:
+        return [*lines, "", "The chosen copy is healthy."]
+    if any(copy["chosen"] for copy in report["installations"]):
+        return [*lines, "", "The chosen copy has the problems listed above."]
+    return [*lines, "", "No copy can be loaded.", *report["problems"]]

@@ -1,0 +1,91 @@
+"""cudnn-ffi info, doctor, api and diff."""
+
+import json
+
+import pytest
+
+from cudnn_ffi._cli import main
+from cudnn_ffi._loader.probe import Probe, driver_problem
+
+
+@pytest.fixture
+def command(python):
+    return lambda *arguments, **settings: python("-m", "cudnn_ffi", *arguments, **settings)
+
+
+def test_info(command, library):
+    report = json.loads(command("info", "--json", CUDNN_FFI_LIBRARY=library.path).stdout)
+    assert (report["version"], report["path"]) == (str(library.version), str(library.path))
+    assert report["features"]["graph_api"] is library.features.graph_api
+    assert str(library.version) in command("info", CUDNN_FFI_LIBRARY=library.path).stdout
+
+
+def test_an_error_is_one_line(command, tmp_path):
+    result = command("info", CUDNN_FFI_LIBRARY=tmp_path)
+    assert result.returncode == 1
+    assert result.stderr.startswith("cudnn-ffi: No cuDNN") and result.stderr.count("\n") == 1
+
+
+def test_doctor_judges_every_copy(command, library_file, site, stand_in, bare_machine):
+    crashes = stand_in("libcudnn.so.7", "void abort(void); void cudnnGetVersion(void) { abort(); }")
+    settings = {
+        "sites": [site("9.19"), site("8.9.7")],
+        "LD_LIBRARY_PATH": f"{library_file('8.4.1').parent}:{crashes.parent}",
+    }
+    result = command("doctor", "--json", **settings)
+    copies = json.loads(result.stdout)["installations"]
+    assert [(c["version"], c["cuda"], c["health"], c["chosen"]) for c in copies] == [
+        ("9.19.0", "13.1", "ok", True),
+        ("8.9.7", "12.2", "incomplete", False),
+        ("8.4.1", None, "broken", False),
+        (None, None, "broken", False),
+    ]
+    assert all("Fix: " in problem for copy in copies for problem in copy["problems"])
+    assert "ended the process" in copies[-1]["problems"][0]
+    assert result.returncode == 0
+
+
+def test_doctor_fails_if_the_chosen_copy_is_incomplete(command, site, bare_machine):
+    result = command("doctor", sites=[site("8.9.7")])
+    assert result.returncode == 1 and "pip install nvidia-cublas-cu12" in result.stdout
+
+
+def test_doctor_fails_without_cudnn(command, site, tmp_path, bare_machine):
+    for settings in ({}, {"sites": [site("9.19")], "CUDNN_FFI_LIBRARY": tmp_path}):
+        result = command("doctor", **settings)
+        assert result.returncode == 1 and "No cuDNN was found" in result.stdout
+
+
+def test_a_driver_too_old_for_the_build():
+    assert "nvidia-cudnn-cu12" in driver_problem(Probe(cuda="13.1"), "12.4")
+    assert driver_problem(Probe(cuda="13.1"), "13.0") is None
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("cudnnRNNForwardTraining", "Removed after 8.9.7: use cudnnRNNForward"),
+        ("rnnforward", "cudnnStatus_t cudnnRNNForward(cudnnHandle_t handle"),
+        ("status_bad_param", "9.0.0 and later: 2000"),
+        ("cudnnMathType_t", "CUDNN_FMA_MATH: 8.0.5 and later"),
+    ],
+)
+def test_api_needs_no_cudnn(command, name, expected):
+    assert expected in command("api", name).stdout
+
+
+def test_diff(command):
+    lines = command("diff", "8.9", "9.0").stdout.splitlines()
+    assert lines[0].startswith("cuDNN 8.9.7 to 9.0.0")
+    assert "+ cudnnGetLastErrorString" in lines
+    assert "- cudnnRNNForwardInference: use cudnnRNNForward" in lines
+    assert "~ CUDNN_STATUS_BAD_PARAM: 3 -> 2000" in lines
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [(["api", "cudnnRNNFoward"], "Did you mean"), (["diff", "8.9", "6"], "not a known release")],
+)
+def test_bad_arguments(capsys, arguments, expected):
+    assert main(arguments) == 1
+    assert expected in capsys.readouterr().err

@@ -1,0 +1,134 @@
+"""Which copy gets loaded."""
+
+import json
+
+import pytest
+
+from cudnn_ffi._loader.system import split_name
+
+VERSION = "print(cudnn.load().version)"
+FAILURE = "attempt(cudnn.load)"
+
+
+@pytest.fixture
+def conda_prefix(copy_of, tmp_path):
+    copy_of("8.9.7", "prefix/lib")
+    (tmp_path / "prefix/conda-meta").mkdir()
+    return tmp_path / "prefix"
+
+
+def test_importing_loads_nothing(script, site):
+    code = """
+        cudnn.installations()
+        print(system.loaded("cudnn"), system.loaded("cudnn_graph"), system.loaded("cuda"))
+        print("pycparser" in sys.modules)
+    """
+    assert script(code, sites=[site("9.19")]) == ["[] [] []", "False"]
+
+
+def test_nothing_installed(script, bare_machine):
+    (error,) = script(FAILURE)
+    assert error.startswith("LibraryNotFoundError: No cuDNN was found in pip")
+    assert "/usr/lib" in error and "pip install nvidia-cudnn-cu13" in error
+
+
+def test_the_order(script, library_file, site, conda_prefix, bare_machine):
+    settings = {"LD_LIBRARY_PATH": library_file("7.6.5").parent}
+    assert script(VERSION, **settings) == ["7.6.5"]
+    settings["CONDA_PREFIX"] = conda_prefix
+    assert script(VERSION, **settings) == ["8.9.7"]
+    settings["sites"] = [site("9.19")]
+    assert script(VERSION, **settings) == ["9.19.0"]
+    in_process = f"import ctypes; ctypes.CDLL(sys.argv[1]); {VERSION}"
+    assert script(in_process, library_file("9.29"), **settings) == ["9.29.0"]
+    settings["CUDNN_FFI_LIBRARY"] = library_file("7.6.5")
+    assert script(in_process, library_file("9.29"), **settings) == ["7.6.5"]
+
+
+def test_installations(script, library_file, site, conda_prefix, bare_machine):
+    code = "for copy in cudnn.installations(): print(copy.source, copy.version, copy.problems)"
+    lines = script(
+        code,
+        sites=[site("9.19")],
+        CUDNN_FFI_LIBRARY=site("9.29"),
+        CONDA_PREFIX=conda_prefix,
+        LD_LIBRARY_PATH=library_file("7.6.5").parent,
+    )
+    assert lines == [
+        "environment 9.29.0 ()",
+        "pip 9.19.0 ()",
+        "conda None ()",
+        "library path 7.6.5 ()",
+    ]
+
+
+def test_a_version_picks_among_copies(script, library_file, site, bare_machine):
+    code = """
+        for wanted in (">=9.20", 7, ">=8.5,<9"):
+            library = cudnn.load(version=wanted)
+            create(library, "Convolution")
+            print(library.version)
+        attempt(lambda: cudnn.load(version="8.2"))
+    """
+    sites = [site("9.19"), site("9.29"), site("8.9.7")]
+    *versions, error = script(code, sites=sites, LD_LIBRARY_PATH=library_file("7.6.5").parent)
+    assert versions == ["9.29.0", "7.6.5", "8.9.7"]
+    assert error.startswith("LibraryNotFoundError: No cuDNN 8.2") and "cuDNN 9.19.0 at" in error
+
+
+@pytest.mark.parametrize("part", ["graph", "adv"])
+def test_a_broken_copy_is_passed_over(script, copy_of, site, tmp_path, part):
+    copy_of("9.29", "site/nvidia/cudnn/lib").with_name(f"libcudnn_{part}.so.9").unlink()
+    code = f"import logging; logging.basicConfig(stream=sys.stdout); {VERSION}"
+    reason, version = script(code, sites=[tmp_path / "site", site("9.19")])
+    assert f"libcudnn_{part}.so.9 is missing" in reason
+    assert version == "9.19.0"
+
+
+def test_an_incomplete_copy_serves_if_it_is_the_only_one(script, copy_of, tmp_path, bare_machine):
+    copy_of("9.19", "site/nvidia/cudnn/lib").with_name("libcudnn_adv.so.9").unlink()
+    assert script(VERSION, sites=[tmp_path / "site"]) == ["9.19.0"]
+
+
+def test_a_named_copy_is_never_swapped(script, library_file, site, tmp_path):
+    sites = [site("9.19")]
+    for location in (tmp_path / "absent", tmp_path):
+        (error,) = script(FAILURE, sites=sites, CUDNN_FFI_LIBRARY=location)
+        assert f"No cuDNN was found at {location} (from CUDNN_FFI_LIBRARY)" in error
+    code = "attempt(lambda: cudnn.load(version=9))"
+    (error,) = script(code, sites=sites, CUDNN_FFI_LIBRARY=library_file("7.6.5"))
+    assert "No cuDNN 9 was found" in error and "There is cuDNN 7.6.5" in error
+
+
+def test_paths_as_people_give_them(script, copy_of, tmp_path):
+    main = copy_of("9.19", "my cuDNN é/lib64")
+    (tmp_path / "link.so").symlink_to(main)
+    code = "print(len({cudnn.load(path) for path in sys.argv[1:]}))"
+    spellings = ["link.so", "my cuDNN é/", "~/my cuDNN é/lib64", main]
+    assert script(code, *spellings, HOME=tmp_path) == ["1"]
+
+
+def test_the_working_directory_is_never_searched(python, copy_of, site, bare_machine):
+    for folder in (copy_of("9.19").parent, site("9.19")):
+        result = python("-m", "cudnn_ffi", "info", cwd=folder, LD_LIBRARY_PATH=":.")
+        assert "No cuDNN was found" in result.stderr
+
+
+def test_the_newest_release(python, site):
+    result = python("-m", "cudnn_ffi", "info", "--json", sites=[site("9.29")])
+    assert json.loads(result.stdout)["version"] == "9.29.0"
+
+
+def test_every_function_of_the_newest_release_resolves(script, site):
+    code = """
+        library = cudnn.load()
+        print(sum(callable(getattr(library.checked, name)) for name in dir(library.checked)))
+    """
+    assert script(code, sites=[site("9.29"), site("9.19")]) == ["243"]
+
+
+def test_file_names():
+    assert split_name("libcudnn_ops.so.9.19.0") == ("cudnn_ops", (9, 19, 0))
+    assert split_name("cudnn_ops_infer64_8.dll") == ("cudnn_ops_infer", (8,))
+    assert split_name("nvrtc64_120_0.dll") == ("nvrtc", (120, 0))
+    assert split_name("libcudnn_static.a") == split_name("libcudnn.so.9.bak") == ("", ())
