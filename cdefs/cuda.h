@@ -1,0 +1,57 @@
+/* The CUDA driver calls that the package makes. Handles and device addresses are declared as
+   integers, which is how every array library hands them over, so that no call needs a cast. */
+typedef uintptr_t CUcontext;
+typedef uintptr_t CUdeviceptr;
+typedef uintptr_t CUevent;
+typedef uintptr_t CUgraph;
+typedef uintptr_t CUgraphExec;
+typedef uintptr_t CUstream;
+
+int cuInit(unsigned int);
+int cuDriverGetVersion(int *);
+int cuGetErrorName(int, const char **);
+int cuGetErrorString(int, const char **);
+
+int cuDeviceGet(int *, int);
+int cuDeviceGetAttribute(int *, int, int);
+int cuDeviceGetCount(int *);
+int cuDeviceGetName(char *, int, int);
+int cuDevicePrimaryCtxRetain(CUcontext *, int);
+int cuDeviceTotalMem_v2(size_t *, int);
+
+int cuCtxGetCurrent(CUcontext *);
+int cuCtxGetDevice(int *);
+int cuCtxGetId(CUcontext, unsigned long long *);
+int cuCtxPopCurrent_v2(CUcontext *);
+int cuCtxPushCurrent_v2(CUcontext);
+int cuCtxSetCurrent(CUcontext);
+int cuCtxSynchronize(void);
+
+int cuMemAlloc_v2(CUdeviceptr *, size_t);
+int cuMemFree_v2(CUdeviceptr);
+int cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, size_t, CUstream);
+int cuMemcpyDtoH_v2(void *, CUdeviceptr, size_t);
+int cuMemcpyHtoD_v2(CUdeviceptr, const void *, size_t);
+int cuMemsetD8Async(CUdeviceptr, unsigned char, size_t, CUstream);
+int cuMemsetD16Async(CUdeviceptr, unsigned short, size_t, CUstream);
+int cuMemsetD32Async(CUdeviceptr, unsigned int, size_t, CUstream);
+int cuPointerGetAttributes(unsigned int, int *, void **, CUdeviceptr);
+
+int cuStreamCreate(CUstream *, unsigned int);
+int cuStreamDestroy_v2(CUstream);
+int cuStreamGetCtx(CUstream, CUcontext *);
+int cuStreamSynchronize(CUstream);
+int cuStreamWaitEvent(CUstream, CUevent, unsigned int);
+
+int cuEventCreate(CUevent *, unsigned int);
+int cuEventDestroy_v2(CUevent);
+int cuEventElapsedTime(float *, CUevent, CUevent);
+int cuEventRecord(CUevent, CUstream);
+int cuEventSynchronize(CUevent);
+
+int cuStreamBeginCapture_v2(CUstream, int);
+int cuStreamEndCapture(CUstream, CUgraph *);
+int cuGraphDestroy(CUgraph);
+int cuGraphExecDestroy(CUgraphExec);
+int cuGraphInstantiate_v2(CUgraphExec *, CUgraph, void *, char *, size_t);
+int cuGraphLaunch(CUgraphExec, CUstream);

@@ -1,0 +1,1 @@
+"""The CUDA side: contexts, streams, memory, capture, and other libraries' arrays."""

@@ -1,0 +1,241 @@
+"""Reading and making the arrays of other libraries, none of which is imported here."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Hashable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cudnn_ffi._cuda import device_array, dlpack
+from cudnn_ffi._cuda.device_array import DeviceArray
+from cudnn_ffi._cuda.dtypes import DATA_TYPES, dtype_name, numpy_dtype
+from cudnn_ffi._cuda.spec import TensorSpec, alignment_of, has_layout, memory_order
+from cudnn_ffi._cuda.streams import DEFAULT_STREAM, stream_handle
+
+Array: TypeAlias = Any
+"""A GPU array of any supported library; where only a plan is made, also a `TensorSpec`."""
+
+
+class Kind:
+    """How to work with one library's arrays. This base goes by `__cuda_array_interface__`."""
+
+    names_streams = True  # whether `stream` can be anything but None
+    must_finish = False  # whether the library cannot be made to wait for our work
+
+    def peek(self, array: Array) -> tuple[int, Hashable]:
+        """The address, and all else that a call depends on. Runs on every call, so it is lean."""
+        interface = array.__cuda_array_interface__
+        if interface.get("mask") is not None:
+            raise ValueError("masked arrays are not supported")
+        pointer, read_only = interface["data"]
+        strides = interface.get("strides")
+        # bfloat16 has no type string and passes as "<V2" or even "<f2", so ask the array.
+        is_bfloat16 = "bfloat16" in str(getattr(array, "dtype", ""))
+        return pointer or 0, (
+            tuple(interface["shape"]),
+            strides and tuple(strides),
+            "bfloat16" if is_bfloat16 else interface["typestr"],
+            read_only,
+        )
+
+    def describe(self, array: Array) -> tuple[Any, ...]:
+        """Shape, byte strides (None if C-contiguous), type, and whether it is read-only."""
+        return self.peek(array)[1]  # type: ignore[return-value]
+
+    def stream(self, array: Array) -> int | None:
+        """The stream that the array's library is working on, if it names one."""
+        stream = array.__cuda_array_interface__.get("stream")
+        if stream == 0:
+            raise ValueError("an array names stream 0, which the CUDA array interface forbids")
+        return None if stream is None else stream_handle(stream)
+
+    def empty(self, model: Array, spec: TensorSpec) -> Array:
+        """A new array of the same kind as `model`."""
+        return device_array.empty(spec)
+
+    @functools.cached_property
+    def of_results(self) -> Kind:
+        """The kind of what `empty` makes."""
+        return _OURS if type(self).empty is Kind.empty else self
+
+
+class _Streamless(Kind):
+    names_streams = False
+
+    def describe(self, array: Array) -> tuple[Any, ...]:
+        return array.shape, array.strides, array.dtype, False
+
+    def stream(self, array: Array) -> None:
+        return None
+
+
+class _Ours(_Streamless):
+    def peek(self, array: Array) -> tuple[int, Hashable]:
+        spec = array._spec
+        return array._memory.pointer, (spec.shape, spec.strides, spec.dtype)
+
+
+class _PyCuda(_Streamless):
+    def peek(self, array: Array) -> tuple[int, Hashable]:
+        memory = array.gpudata
+        return 0 if memory is None else int(memory), (array.shape, array.strides, array.dtype)
+
+    def empty(self, model: Array, spec: TensorSpec) -> Array:
+        return sys.modules["pycuda.gpuarray"].GPUArray(
+            spec.shape, numpy_dtype(spec.dtype), model.allocator, strides=_byte_strides(spec)
+        )
+
+
+class _CuPy(Kind):
+    def peek(self, array: Array) -> tuple[int, Hashable]:
+        return array.data.ptr, (array.shape, array.strides, array.dtype, False)
+
+    def stream(self, array: Array) -> int:
+        return stream_handle(sys.modules["cupy"].cuda.get_current_stream().ptr)
+
+    def empty(self, model: Array, spec: TensorSpec) -> Array:
+        order = memory_order(spec)
+        array = sys.modules["cupy"].empty([spec.shape[a] for a in order], numpy_dtype(spec.dtype))
+        return array.transpose([order.index(axis) for axis in range(spec.ndim)])
+
+
+class _Torch(Kind):
+    def peek(self, array: Array) -> tuple[int, Hashable]:
+        return array.data_ptr(), (
+            array.shape,
+            array.stride(),
+            array.dtype,
+            array.is_cuda,
+            array.is_neg(),
+        )
+
+    def describe(self, array: Array) -> tuple[Any, ...]:
+        if not array.is_cuda:
+            raise TypeError(f"it is on the {array.device} device, not a GPU: call .cuda() on it")
+        if array.is_neg():
+            raise ValueError("its negation is pending: call .resolve_neg() on it")
+        strides = [stride * array.element_size() for stride in array.stride()]
+        return array.shape, strides, array.dtype, False
+
+    def stream(self, array: Array) -> int:
+        # What torch.cuda.current_stream() asks, without the microseconds spent on wrapping it.
+        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(array.get_device()))
+
+    def empty(self, model: Array, spec: TensorSpec) -> Array:
+        dtype = getattr(sys.modules["torch"], spec.dtype)
+        return model.new_empty_strided(spec.shape, spec.strides, dtype=dtype)
+
+
+class _Numba(Kind):
+    def empty(self, model: Array, spec: TensorSpec) -> Array:
+        return sys.modules["numba.cuda"].device_array(
+            spec.shape, numpy_dtype(spec.dtype), _byte_strides(spec), stream=model.stream
+        )
+
+
+class _Jax(Kind):
+    must_finish = True
+
+    def peek(self, array: Array) -> tuple[int, Hashable]:
+        devices = array.devices()
+        if [device.platform for device in devices] != ["gpu"]:
+            raise TypeError(f"a JAX array must be on one GPU, not on {devices}")
+        pointer = array.block_until_ready().unsafe_buffer_pointer()
+        return pointer, (array.shape, None, array.dtype, True)
+
+    def stream(self, array: Array) -> None:
+        return None
+
+    def empty(self, model: Array, spec: TensorSpec) -> Array:
+        (device,) = model.devices()
+        if not has_layout(spec, "NCHW"):
+            raise ValueError(f"a JAX array cannot hold {spec}: pass out=")
+        array = sys.modules["jax"].numpy.zeros(spec.shape, spec.dtype, device=device)
+        if array.dtype.name != spec.dtype:
+            raise TypeError(f"JAX makes no {spec.dtype} arrays unless jax_enable_x64 is set")
+        return array
+
+
+class _DLPack(Kind):
+    def peek(self, array: Array) -> tuple[int, Hashable]:
+        if not dlpack.is_on_gpu(array):
+            raise TypeError(f"this {type(array).__name__} is not in GPU memory")
+        pointer, *description = dlpack.read(array)
+        return pointer, tuple(description)
+
+    def stream(self, array: Array) -> int:
+        return DEFAULT_STREAM
+
+
+_LIBRARIES = (
+    ("pycuda.gpuarray", "GPUArray", _PyCuda()),
+    ("cupy", "ndarray", _CuPy()),
+    ("torch", "Tensor", _Torch()),
+    ("jax", "Array", _Jax()),
+)
+_OURS, _NUMBA, _ANY_INTERFACE, _ANY_DLPACK = _Ours(), _Numba(), Kind(), _DLPack()
+
+KINDS: dict[type, Kind | None] = {DeviceArray: _OURS, np.ndarray: None}
+"""The kind of each type seen so far; None for what is not a GPU array."""
+
+
+def kind_of(value: object) -> Kind | None:
+    if type(value) in KINDS:
+        return KINDS[type(value)]
+    kind = _classify(value)
+    # An object may carry the interface as an attribute of its own, which says nothing of its type.
+    attributes = getattr(value, "__dict__", None)
+    if attributes is None or (kind and "__cuda_array_interface__" not in attributes):
+        KINDS[type(value)] = kind
+    return kind
+
+
+def _classify(value: object) -> Kind | None:
+    for module, name, kind in _LIBRARIES:
+        if isinstance(value, getattr(sys.modules.get(module), name, ())):
+            return kind
+    if hasattr(value, "__cuda_array_interface__"):
+        return _NUMBA if type(value).__module__.startswith("numba.") else _ANY_INTERFACE
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        return _ANY_DLPACK
+    return None
+
+
+def _byte_strides(spec: TensorSpec) -> tuple[int, ...]:
+    itemsize = spec.itemsize
+    return tuple(stride * itemsize for stride in spec.strides)
+
+
+def spec_of(name: str, array: Array, *, written: bool = False) -> TensorSpec:
+    """The spec of the GPU array (or spec) that was passed as `name`."""
+    if isinstance(array, TensorSpec):
+        return array
+    kind = kind_of(array)
+    if kind is None:
+        advice = ": copy it with cudnn_ffi.to_device()" if np.iterable(array) else ""
+        what = "a host array" if isinstance(array, np.ndarray) else type(array).__name__
+        raise TypeError(f"{name} must be a GPU array, not {what}{advice}")
+    try:
+        return _read_spec(kind, array, written)
+    except (TypeError, ValueError) as error:
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(
+            f"{name}: {error}"
+        ) from None
+
+
+def _read_spec(kind: Kind, array: Array, written: bool) -> TensorSpec:
+    shape, strides, dtype, read_only = kind.describe(array)
+    if written and read_only:
+        raise ValueError("it is read-only")
+    dtype = dtype_name(dtype, "its type")
+    itemsize = DATA_TYPES[dtype].itemsize
+    pointer, _ = kind.peek(array)
+    steps = [step for n, step in zip(shape, strides or (), strict=False) if n > 1]
+    if any(offset % itemsize for offset in (pointer, *steps)):
+        raise ValueError(f"its elements do not start at multiples of {itemsize} bytes")
+    if strides is not None:
+        strides = [stride // itemsize for stride in strides]
+    return TensorSpec(shape, dtype, strides=strides, alignment=alignment_of(pointer))

@@ -1,0 +1,114 @@
+"""CUDA contexts, and the safe release of what lives in them.
+
+Contexts belong to the caller, who may destroy one at any time. Releasing anything of a destroyed
+context crashes, so every resource is released through `Context.adopt`.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from cudnn_ffi._cuda import driver
+from cudnn_ffi._cuda.driver import DriverError, ffi
+from cudnn_ffi._cuda.pointers import DEVICE_MEMORY, allocation_at
+
+
+class Context:
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+        self.device: int = driver.get("cuCtxGetDevice", "int")
+        self._process = os.getpid()
+        # A new context can get a destroyed one's handle, but no allocation gets another's serial.
+        self._marker = driver.get("cuMemAlloc_v2", "CUdeviceptr", 1)
+        self._serial = allocation_at(self._marker).serial
+        self._lock = threading.RLock()  # a finalizer may interrupt its holder
+        self._captures = 0
+        self._postponed: list[Callable[[], object]] = []
+
+    def is_alive(self) -> bool:
+        try:
+            return (
+                self._process == os.getpid() and allocation_at(self._marker).serial == self._serial
+            )
+        except DriverError:  # shutting down, or disabled by a kernel's fault
+            return False
+
+    def __enter__(self) -> None:
+        if self._process != os.getpid():
+            raise DriverError(driver.FORKED)
+        if not self.is_alive():
+            raise DriverError("the CUDA context that this object was made in has been destroyed")
+        driver.call("cuCtxPushCurrent_v2", self.handle)
+
+    def __exit__(self, *exception: object) -> None:
+        driver.get("cuCtxPopCurrent_v2", "CUcontext")
+
+    def adopt(self, owner: object, release: Callable[[], object]) -> Callable[[], object]:
+        """Call `release` in this context once `owner` is collected, or the result is called."""
+        finalizer = weakref.finalize(owner, self._release, release)
+        finalizer.atexit = False  # the process is about to give everything back
+        return finalizer
+
+    def _release(self, release: Callable[[], object]) -> None:
+        if not self.is_alive():
+            return
+        with self._lock:
+            if self._captures:
+                self._postponed.append(release)
+            else:
+                with self:
+                    release()
+
+    @property
+    def is_capturing(self) -> bool:
+        return self._captures > 0
+
+    def hold_releases(self) -> None:
+        """Releasing waits for the GPU, which would break a stream capture on any thread."""
+        with self._lock:
+            self._captures += 1
+
+    def resume_releases(self) -> None:
+        with self._lock:
+            self._captures -= 1
+            postponed, self._postponed = self._postponed, []
+        for release in postponed:
+            self._release(release)
+
+
+_contexts: dict[int, Context] = {}
+_contexts_lock = threading.Lock()
+
+
+def current_context(pointer: int = 0) -> Context:
+    """The thread's context; if it has none, the primary one of the GPU that holds `pointer`."""
+    handle = driver.get("cuCtxGetCurrent", "CUcontext")
+    if not handle:
+        allocation = allocation_at(pointer) if pointer else None
+        on_gpu = allocation is not None and allocation.memory_type == DEVICE_MEMORY
+        device = driver.get("cuDeviceGet", "int", allocation.device if allocation and on_gpu else 0)
+        handle = driver.get("cuDevicePrimaryCtxRetain", "CUcontext", device)
+        driver.call("cuCtxSetCurrent", handle)
+    with _contexts_lock:
+        context = _contexts.get(handle)
+        if context is None or not context.is_alive():
+            context = _contexts[handle] = Context(handle)
+    return context
+
+
+def context_probe() -> tuple[Callable[[], int], Any]:
+    """A cheap call that returns 0 and puts a number unique to the current context in the cell."""
+    cell = ffi.new("unsigned long long *")
+    if hasattr(driver.raw(), "cuCtxGetId"):
+        return partial(driver.raw().cuCtxGetId, 0, cell), cell
+
+    def probe_before_cuda_12() -> int:
+        cell[0] = current_context()._serial
+        return 0
+
+    return probe_before_cuda_12, cell

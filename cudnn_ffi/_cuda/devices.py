@@ -1,0 +1,40 @@
+"""What the driver says about itself and its GPUs."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from cudnn_ffi._cuda import driver
+from cudnn_ffi._cuda.driver import ffi
+
+_MULTIPROCESSOR_COUNT = 16
+_CAPABILITY_MAJOR = 75
+_CAPABILITY_MINOR = 76
+
+
+@functools.cache
+def describe_device(ordinal: int) -> dict[str, Any]:
+    device = driver.get("cuDeviceGet", "int", ordinal)
+    name = ffi.new("char[256]")
+    driver.call("cuDeviceGetName", name, len(name), device)
+    major, minor, multiprocessors = (
+        driver.get("cuDeviceGetAttribute", "int", attribute, device)
+        for attribute in (_CAPABILITY_MAJOR, _CAPABILITY_MINOR, _MULTIPROCESSOR_COUNT)
+    )
+    return {
+        "name": ffi.string(name).decode(),
+        "compute_capability": f"{major}.{minor}",
+        "multiprocessors": multiprocessors,
+        "memory": driver.get("cuDeviceTotalMem_v2", "size_t", device),
+    }
+
+
+def describe_devices() -> dict[str, Any]:
+    """The CUDA version that the driver supports, and every GPU. Raises `NoDeviceError`."""
+    version = driver.get("cuDriverGetVersion", "int")
+    count = driver.get("cuDeviceGetCount", "int")
+    return {
+        "driver": f"{version // 1000}.{version % 1000 // 10}",
+        "devices": [describe_device(ordinal) for ordinal in range(count)],
+    }

@@ -1,0 +1,72 @@
+"""Data types, which the package names by NumPy's strings since NumPy has no bfloat16."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+
+class DataType(NamedTuple):
+    itemsize: int
+    c_name: str
+
+
+DATA_TYPES = {
+    "float16": DataType(2, "CUDNN_DATA_HALF"),
+    "bfloat16": DataType(2, "CUDNN_DATA_BFLOAT16"),
+    "float32": DataType(4, "CUDNN_DATA_FLOAT"),
+    "float64": DataType(8, "CUDNN_DATA_DOUBLE"),
+    "int8": DataType(1, "CUDNN_DATA_INT8"),
+    "uint8": DataType(1, "CUDNN_DATA_UINT8"),
+    "int32": DataType(4, "CUDNN_DATA_INT32"),
+    "int64": DataType(8, "CUDNN_DATA_INT64"),
+    "bool": DataType(1, "CUDNN_DATA_BOOLEAN"),
+}
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+HALVES = ("float16", "bfloat16")
+
+
+def dtype_name(dtype: Any, name: str = "dtype") -> str:
+    """The name of a type given as NumPy, PyTorch or JAX would take it."""
+    if dtype is None:
+        raise TypeError(f"{name} must be a data type, not None")
+    spelled = str(dtype).lower().removeprefix("torch.")
+    if spelled not in DATA_TYPES:
+        try:
+            spelled = str(np.dtype(dtype))  # the wrong byte order stays visible, as in ">f4"
+        except TypeError:
+            spelled = repr(dtype)
+    if spelled not in DATA_TYPES:
+        raise TypeError(f"{name} is {spelled}, but cuDNN's types are {', '.join(DATA_TYPES)}")
+    return spelled
+
+
+def compute_dtype(dtype: str) -> str:
+    """The type that sums, scale factors and statistics of `dtype` data are kept in."""
+    return "float64" if dtype == "float64" else "float32"
+
+
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    if dtype == "bfloat16" and "ml_dtypes" not in sys.modules:
+        raise TypeError("a bfloat16 result of this kind of array needs `import ml_dtypes`")
+    return np.dtype(dtype)
+
+
+def encode(values: npt.ArrayLike, dtype: str) -> npt.NDArray[Any]:
+    """`values` as a host array that holds the bits of `dtype`."""
+    if dtype != "bfloat16":
+        return np.asarray(values, dtype)
+    singles = np.asarray(values, np.float32)
+    bits = singles.view(np.uint32).astype(np.uint64)
+    nearest_even = (bits + 0x7FFF + ((bits >> np.uint64(16)) & np.uint64(1))).astype(np.uint64)
+    return np.where(np.isnan(singles), 0x7FC0, nearest_even >> np.uint64(16)).astype(np.uint16)
+
+
+def decode(bits: npt.NDArray[Any], dtype: str) -> npt.NDArray[Any]:
+    """The inverse of `encode`; bfloat16 widens to float32, which is exact."""
+    if dtype != "bfloat16":
+        return bits
+    return np.asarray(bits.astype(np.uint32) << np.uint32(16)).view(np.float32)

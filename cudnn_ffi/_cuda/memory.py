@@ -1,0 +1,60 @@
+"""GPU memory: our own allocations, and checks on those of others."""
+
+from __future__ import annotations
+
+import gc
+from functools import partial
+
+from cudnn_ffi._cuda import driver
+from cudnn_ffi._cuda.context import Context
+from cudnn_ffi._cuda.pointers import DEVICE_MEMORY, allocation_at
+from cudnn_ffi._loader import AllocFailedError
+
+
+class Memory:
+    """An allocation in the current context. Freeing it waits for the work queued on it."""
+
+    def __init__(self, context: Context, size: int) -> None:
+        self.context = context
+        self.size = size
+        self.pointer = _allocate(size) if size else 0
+        if size:
+            context.adopt(self, partial(driver.raw().cuMemFree_v2, self.pointer))
+
+
+def _allocate(size: int) -> int:
+    for may_retry in (True, False):
+        try:
+            return int(driver.get("cuMemAlloc_v2", "CUdeviceptr", min(size, 2**62)))
+        except AllocFailedError:
+            if may_retry:
+                gc.collect()  # arrays in reference cycles may hold what we need
+    raise AllocFailedError(
+        f"the GPU is out of memory: {size:,} bytes could not be allocated",
+        status="ALLOC_FAILED",
+        function="cuMemAlloc",
+    )
+
+
+def check_reachable(name: str, pointer: int, size: int, context: Context) -> None:
+    """Refuse memory that a kernel in `context` would fault on, which disables the context."""
+    allocation = allocation_at(pointer) if pointer else None
+    if allocation is None or not allocation.memory_type:
+        raise ValueError(
+            f"{name} does not point to GPU memory: it was freed, or its context was destroyed"
+        )
+    if allocation.size and pointer + size > allocation.start + allocation.size:
+        raise ValueError(f"{name} has a shape and strides that reach past the end of its memory")
+    if allocation.memory_type != DEVICE_MEMORY or allocation.managed:
+        return
+    if allocation.device != context.device:
+        raise ValueError(
+            f"{name} is on GPU {allocation.device}, but the current context is on GPU "
+            f"{context.device}"
+        )
+    if allocation.context not in (0, context.handle):  # pooled memory names no context
+        raise ValueError(
+            f"{name} belongs to another CUDA context than this thread's current one. Push its "
+            "context first; to mix PyCUDA with other libraries, import pycuda.autoprimaryctx "
+            "in place of pycuda.autoinit."
+        )

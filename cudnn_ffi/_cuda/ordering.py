@@ -1,0 +1,37 @@
+"""Choosing the stream for a call, and ordering it with the streams of its arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from cudnn_ffi._cuda import driver
+from cudnn_ffi._cuda.arrays import Array, Kind
+from cudnn_ffi._cuda.site import Site
+from cudnn_ffi._cuda.streams import DEFAULT_STREAM
+
+Operands = Sequence[tuple[Kind, Array]]
+
+
+def choose_stream(operands: Operands, requested: int | None) -> tuple[int, set[int]]:
+    """The stream to work on, and the others that the arrays are in use on.
+
+    An array that names no stream is taken to be on the requested one, else on the default one.
+    """
+    unnamed = DEFAULT_STREAM if requested is None else requested
+    named = [kind.stream(array) for kind, array in operands]
+    streams = [unnamed if stream is None else stream for stream in named]
+    chosen = streams[0] if requested is None and streams else unnamed
+    return chosen, set(streams) - {chosen}
+
+
+def run_in_order(
+    site: Site, operands: Operands, requested: int | None, work: Callable[[int], None]
+) -> None:
+    stream, others = choose_stream(operands, requested)
+    if others:
+        with site.event.between(stream, others):
+            work(stream)
+    else:
+        work(stream)
+    if any(kind.must_finish for kind, _ in operands):
+        driver.call("cuStreamSynchronize", stream)

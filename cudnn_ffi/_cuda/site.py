@@ -1,0 +1,117 @@
+"""What belongs to one thread in one context: cuDNN handles, workspaces and cached plans."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from cudnn_ffi._cuda.context import Context, context_probe, current_context
+from cudnn_ffi._cuda.memory import Memory
+from cudnn_ffi._cuda.streams import DEFAULT_STREAM, Event
+from cudnn_ffi._loader import AllocFailedError, Library
+
+if TYPE_CHECKING:
+    from cudnn_ffi._cuda.capture import Recording
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+class BoundedDict(dict[_Key, _Value]):
+    """Forgets its oldest entry when full. Reading stays as fast as a plain dict's."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+
+    def __setitem__(self, key: _Key, value: _Value) -> None:
+        if len(self) >= self._limit and key not in self:
+            del self[next(iter(self))]
+        super().__setitem__(key, value)
+
+
+class Handle:
+    """A cuDNN handle, which remembers its stream so that it is set only when it changes."""
+
+    def __init__(self, library: Library, context: Context) -> None:
+        self.library = library
+        self.context = context
+        self.stream = DEFAULT_STREAM
+        created = library.ffi.new("cudnnHandle_t *")
+        library.checked.cudnnCreate(created)
+        self.pointer = created[0]
+        context.adopt(self, functools.partial(library.raw.cudnnDestroy, self.pointer))
+
+    def set_stream(self, stream: int) -> None:
+        library = self.library
+        library.checked.cudnnSetStream(self.pointer, library.ffi.cast("cudaStream_t", stream))
+        self.stream = stream
+
+
+class Site:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.probe, self.probed = context_probe()
+        self.probe()
+        self.identity: int = self.probed[0]
+        self.recording: Recording | None = None
+        self.handles: dict[Library, Handle] = {}
+        self.engines: BoundedDict[Any, Any] = BoundedDict(512)
+        self.shortcuts: BoundedDict[Any, Any] = BoundedDict(1024)
+        self._workspaces: BoundedDict[int, Memory] = BoundedDict(32)
+
+    def handle(self, library: Library) -> Handle:
+        if library not in self.handles:
+            self.handles[library] = Handle(library, self.context)
+        return self.handles[library]
+
+    @functools.cached_property
+    def event(self) -> Event:
+        return Event(self.context)
+
+    def workspace(self, stream: int, size: int) -> Memory:
+        """Scratch memory that all work on `stream` shares."""
+        if not size:
+            return Memory(self.context, 0)
+        current = self._workspaces.get(stream)
+        if current is None or current.size < size:
+            del current
+            self._workspaces.pop(stream, None)
+            self._forget_launches()
+            try:
+                self._workspaces[stream] = Memory(self.context, size)
+            except AllocFailedError:
+                self._workspaces.clear()
+                self._workspaces[stream] = Memory(self.context, size)
+        return self._workspaces[stream]
+
+    def _forget_launches(self) -> None:
+        """Prepared launches keep their workspace alive, also one that has been replaced."""
+        for shortcut in self.shortcuts.values():
+            shortcut.launches.clear()
+
+
+class _Local(threading.local):
+    site: Site | None = None  # the one used last
+
+    def __init__(self) -> None:
+        self.sites: dict[Context, Site] = {}
+
+
+local = _Local()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(local, "site", None))
+
+
+def current_site(pointer: int = 0) -> Site:
+    """The site of this thread and its context. `pointer` picks the GPU if it has no context."""
+    site = local.site
+    if site is None or site.probe() or site.probed[0] != site.identity:
+        context = current_context(pointer)
+        if context not in local.sites:
+            local.sites = {known: site for known, site in local.sites.items() if known.is_alive()}
+            local.sites[context] = Site(context)
+        site = local.site = local.sites[context]
+    return site
