@@ -1,0 +1,1 @@
+"""Owning, validated wrappers of cuDNN's descriptors. None needs a GPU."""
