@@ -1,0 +1,88 @@
+"""The GPU that plans are made for: one at hand, or a record of one."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cudnn_ffi._cuda.site import Handle, current_site
+from cudnn_ffi._descriptors.base import chosen_library
+from cudnn_ffi._graph.backend import BackendDescriptor, finalized
+from cudnn_ffi._loader import FeatureUnavailableError, Library
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True, repr=False)
+class DeviceRecord:
+    """What cuDNN knows about a GPU, for planning on machines that lack it.
+
+    Make one with `record_device` or `DeviceRecord.load`, and give it to any `plan` as `device=`.
+    It is valid only for the release `cudnn_version`.
+    """
+
+    cudnn_version: str
+    _properties: str
+
+    @property
+    def name(self) -> str:
+        """The GPU's model."""
+        return str(json.loads(self._properties)["deviceName"])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the record as JSON."""
+        properties = json.loads(self._properties)
+        content = {"format": _FORMAT, "cudnn": self.cudnn_version, "properties": properties}
+        Path(path).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> DeviceRecord:
+        """Read what `save` wrote."""
+        try:
+            content = json.loads(Path(path).read_bytes())
+            if content["format"] != _FORMAT:
+                raise ValueError(f"its format is {content['format']}, not {_FORMAT}")
+            record = cls(str(content["cudnn"]), json.dumps(content["properties"]))
+            record.name  # noqa: B018
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{path} is not a device record: {error!r}") from None
+        return record
+
+    def __repr__(self) -> str:
+        return f"<DeviceRecord of {self.name} for cuDNN {self.cudnn_version}>"
+
+
+def record_device(*, library: Library | None = None) -> DeviceRecord:
+    """A record of the current GPU, as this release of cuDNN sees it."""
+    library = chosen_library(library)
+    library.require("device_properties")
+    device = finalized(library, "deviceprop", handle=current_site().handle(library).pointer)
+    (properties,) = device.get("deviceprop_json_representation", str)
+    return DeviceRecord(str(library.version), json.dumps(json.loads(properties)))
+
+
+@dataclass(frozen=True)
+class Target:
+    """Exactly one of `handle` and `properties` is set."""
+
+    library: Library
+    handle: Handle | None = None
+    properties: BackendDescriptor | None = None
+
+    @classmethod
+    def recorded(cls, library: Library, record: DeviceRecord) -> Target:
+        library.require("device_properties")
+        if record.cudnn_version != str(library.version):
+            raise FeatureUnavailableError(
+                f"device was recorded with cuDNN {record.cudnn_version}, and plans for it need "
+                f"that release, not {library.version}"
+            )
+        properties = finalized(library, "deviceprop", json_representation=record._properties)
+        return cls(library, properties=properties)
+
+    @property
+    def handle_pointer(self) -> Any:
+        return self.handle and self.handle.pointer
