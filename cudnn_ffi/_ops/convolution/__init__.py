@@ -1,0 +1,1 @@
+"""Convolutions: plain and transposed, forward and backward, on both APIs."""

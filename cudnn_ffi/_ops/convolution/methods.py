@@ -1,0 +1,148 @@
+"""The cuDNN calls for a staged convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from cudnn_ffi._cuda.dtypes import compute_dtype
+from cudnn_ffi._cuda.spec import TensorSpec, like
+from cudnn_ffi._descriptors.activation import ActivationDescriptor
+from cudnn_ffi._descriptors.convolution import ConvolutionDescriptor
+from cudnn_ffi._descriptors.transform import folded_backward_data_descriptors
+from cudnn_ffi._graph.description import Description
+from cudnn_ffi._loader import BadParamError, NotSupportedError
+from cudnn_ffi._ops.convolution.staging import DATA, FILTER, FORWARD, Job, Method
+from cudnn_ffi._ops.core.kernels import LegacyCall, Workspace, describe
+from cudnn_ffi._ops.core.program import Program, unsupported
+
+
+def in_graph(program: Program, job: Job, layout: str) -> None:
+    """The whole job as one graph."""
+    graph, result = Description(), job.result
+    values = {name: graph.tensor(getattr(job, name)) for name in "xwy" if name != job.result_name}
+    convolved = graph.virtual(like(result.spec, dtype=compute_dtype(result.dtype)))
+    values[job.result_name] = convolved
+    graph.convolution(job.form, job.geometry, **values, beta=float(job.accumulate))
+    graph.store(job.epilogue.extend(graph, convolved), result)
+    # Where a shape fits both layouts, cuDNN goes by the strides, which must then agree.
+    for value in graph.values:
+        if value.place is None:
+            value.spec = TensorSpec(value.spec.shape, value.spec.dtype, layout=layout)
+    program.execute(graph)
+
+
+def in_plain_graph(program: Program, job: Job, layout: str) -> None:
+    """A graph that only convolves, which has the most engines; any adding follows it."""
+    if not job.accumulate:
+        return in_graph(program, job, layout)
+    addend = program.scratch(job.result.shape, job.result.dtype, layout)
+    in_graph(program, job.writing_to(addend)._replace(accumulate=False), layout)
+    program.copy(addend, job.result, beta=1.0)
+
+
+class _LegacyForm(NamedTuple):
+    stem: str  # as in cudnnConvolutionBackwardData
+    short: str  # as in cudnnConvolutionBwdDataAlgo_t
+    inputs: str
+    nondeterministic: tuple[str, ...]
+
+
+_LEGACY = {
+    FORWARD: _LegacyForm("Forward", "Fwd", "xw", ()),
+    DATA: _LegacyForm("BackwardData", "BwdData", "wy", ("0",)),
+    FILTER: _LegacyForm("BackwardFilter", "BwdFilter", "xy", ("0", "3")),
+}
+_MAX_ALGORITHMS = 32
+
+
+def _descriptor(program: Program, job: Job) -> ConvolutionDescriptor:
+    return ConvolutionDescriptor(
+        job.x.dtype,
+        padding=job.geometry.pad_before,
+        stride=job.geometry.stride,
+        dilation=job.geometry.dilation,
+        groups=job.geometry.groups,
+        allow_tf32=program.options.allow_tf32,
+        library=program.library,
+    )
+
+
+def _algorithms(program: Program, job: Job, conv: Any) -> Iterator[tuple[str, int, Workspace]]:
+    """Each algorithm's name, number and workspace, in the order of cuDNN's heuristics.
+
+    The math type that they suggest is ignored, as it could bring TF32 back.
+    """
+    form, ffi = _LEGACY[job.form], program.library.ffi
+    shapes = *(getattr(job, name) for name in form.inputs), conv, job.result
+    count = ffi.new("int *")
+    ranking = ffi.new(f"cudnnConvolution{form.short}AlgoPerf_t[]", _MAX_ALGORITHMS)
+    program.ask(
+        f"cudnnGetConvolution{form.stem}Algorithm_v7", *shapes, len(ranking), count, ranking
+    )
+    for number in dict.fromkeys(entry.algo for entry in ranking[0 : count[0]] if not entry.status):
+        c_name = ffi.string(ffi.cast(f"cudnnConvolution{form.short}Algo_t", number))
+        name = c_name.partition("_ALGO_")[2].lower()
+        if program.options.deterministic and name in form.nondeterministic:
+            continue
+        try:
+            size = program.size(f"cudnnGetConvolution{form.stem}WorkspaceSize", *shapes, number)
+        except (NotSupportedError, BadParamError):
+            continue
+        yield f"algorithm {name}", number, Workspace(size)
+
+
+def in_legacy(program: Program, job: Job, layout: str) -> None:
+    form, conv = _LEGACY[job.form], _descriptor(program, job)
+    inputs = [getattr(job, name) for name in form.inputs]
+
+    def candidates() -> Iterator[LegacyCall]:
+        for name, number, workspace in _algorithms(program, job, conv):
+            arguments = 1.0, *inputs, conv, number, workspace, float(job.accumulate), job.result
+            yield LegacyCall(program.target, f"cudnnConvolution{form.stem}", arguments, name)
+
+    program.choose(candidates)
+
+
+def in_fused_legacy(program: Program, job: Job, layout: str) -> None:
+    bias, residual, activation = job.epilogue
+    conv = _descriptor(program, job)
+    descriptor = ActivationDescriptor(activation or "identity", library=program.library)
+    if residual is None:
+        # The call takes no null residual. The output stands in, and zero times NaN would be NaN.
+        program.fill(job.y, 0)
+    addend = (0.0, job.y) if residual is None else (1.0, residual)
+    for name, number, workspace in _algorithms(program, job, conv):
+        if name == "algorithm implicit_precomp_gemm":  # the only one that takes "identity"
+            arguments = 1.0, job.x, job.w, conv, number, workspace, *addend, bias, descriptor, job.y
+            program.needs_trial = True
+            return program.call("cudnnConvolutionBiasActivationForward", *arguments)
+    unsupported("cudnnConvolutionBiasActivationForward has no algorithm for these shapes")
+
+
+def folding(method: Method) -> Method:
+    """A data gradient as cuDNN's folded pipeline, with `method` for the convolution inside it."""
+
+    def folded(program: Program, job: Job, layout: str) -> None:
+        library = program.library
+        parts = folded_backward_data_descriptors(
+            describe(library, job.w, as_filter=True),  # type: ignore[arg-type]
+            describe(library, job.y),  # type: ignore[arg-type]
+            _descriptor(program, job),
+            describe(library, job.x),  # type: ignore[arg-type]
+            layout=layout,
+        )
+        w, dy, dx = (
+            program.scratch(part.shape, job.x.dtype, layout)
+            for part in (parts.folded_filter, parts.padded_diff, parts.folded_grad)
+        )
+        program.call("cudnnTransformFilter", parts.filter_fold, 1.0, job.w, 0.0, w)
+        program.call("cudnnTransformTensorEx", parts.diff_pad, 1.0, job.y, 0.0, dy)
+        if job.accumulate:
+            program.call("cudnnTransformTensorEx", parts.grad_fold, 1.0, job.x, 0.0, dx)
+        method(
+            program, job._replace(geometry=parts.folded_conv._geometry(), x=dx, w=w, y=dy), layout
+        )
+        program.call("cudnnTransformTensorEx", parts.grad_unfold, 1.0, dx, 0.0, job.x)
+
+    return folded

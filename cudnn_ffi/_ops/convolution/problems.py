@@ -1,0 +1,243 @@
+"""The problems of a convolution and of its gradients.
+
+A transposed convolution is a plain one with input and output swapped, so each of its problems is
+the plain one with `transposed` set.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from cudnn_ffi._cuda.spec import TensorSpec, like, preferred_layout
+from cudnn_ffi._descriptors.geometry import Geometry, Shape
+from cudnn_ffi._ops.convolution import methods
+from cudnn_ffi._ops.convolution.staging import DATA, FILTER, FORWARD, Job, Method, convolve
+from cudnn_ffi._ops.core.operand import Operand
+from cudnn_ffi._ops.core.problem import Problem, Route
+from cudnn_ffi._ops.core.program import Program
+from cudnn_ffi._ops.epilogue import (
+    DIFFERENTIABLE_FROM_RESULT,
+    Epilogue,
+    before_activation,
+    per_channel,
+)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What the forward problem and its gradients have in common."""
+
+    geometry: Geometry  # of the plain convolution, also where `transposed`
+    transposed: bool
+    activation: str | None
+
+    def job(self, result: str, x: Operand, w: Operand, y: Operand, accumulate: bool = False) -> Job:
+        """The job that computes the layer's "x", "w" or "y" side from the other two."""
+        if self.transposed:
+            form = {"y": DATA, "x": FORWARD, "w": FILTER}[result]
+            return Job(form, self.geometry, y, w, x, accumulate)
+        return Job(
+            {"y": FORWARD, "x": DATA, "w": FILTER}[result], self.geometry, x, w, y, accumulate
+        )
+
+    @property
+    def is_uneven(self) -> bool:
+        return self.geometry.pad_before != self.geometry.pad_after
+
+
+class _LayerProblem(Problem):
+    layer: Layer
+
+    @property
+    def title(self) -> str:
+        return super().title.replace("conv", "conv_transpose" if self.layer.transposed else "conv")
+
+
+@dataclass(frozen=True)
+class Conv(_LayerProblem):
+    x: TensorSpec
+    w: TensorSpec
+    bias: TensorSpec | None
+    residual: TensorSpec | None
+    layer: Layer
+    y_shape: Shape
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        layout = preferred_layout(self.x, self.w)
+        return {"y": TensorSpec(self.y_shape, self.x.dtype, layout=layout)}
+
+    def routes(self) -> Sequence[Route]:
+        layer = self.layer
+        is_bare = not (self.bias or self.residual or layer.activation)
+        routes = []
+        if is_bare or not layer.transposed:
+            routes.append(Route("graph", partial(self._fused, methods.in_graph, False)))
+        if not is_bare or layer.is_uneven:
+            routes.append(Route("graph", partial(self._separate, methods.in_graph), is_bare))
+        if self.bias and layer.activation in (None, "relu") and not layer.transposed:
+            routes.append(Route("legacy", partial(self._fused, methods.in_fused_legacy, True)))
+        return [*routes, Route("legacy", partial(self._separate, methods.in_legacy), is_bare)]
+
+    def _parts(self, program: Program) -> tuple[Job, Epilogue]:
+        job = self.layer.job("y", program["x"], program["w"], program["y"])
+        return job, Epilogue(program.get("bias"), program.get("residual"), self.layer.activation)
+
+    def _fused(self, method: Method, symmetric: bool, program: Program) -> None:
+        job, epilogue = self._parts(program)
+        convolve(program, job._replace(epilogue=epilogue), method, symmetric=symmetric)
+
+    def _separate(self, method: Method, program: Program) -> None:
+        job, epilogue = self._parts(program)
+        with program.dense_result(job.result, job.layout) as y:
+            convolve(program, job.writing_to(y), method, symmetric=True)
+            epilogue.apply(program, y)
+
+    def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
+        layer, dy = self.layer, like(outputs["y"])
+        y = outputs["y"] if layer.activation else None
+        if layer.activation not in (None, *DIFFERENTIABLE_FROM_RESULT):
+            raise ValueError(
+                f"the gradient of activation={layer.activation!r} needs its input, which the fused "
+                "call does not keep: apply the activation separately"
+            )
+        if wrt == "x":
+            return ConvBackwardData(dy, self.w, y, layer, self.x.shape, False, False)
+        if wrt == "w":
+            return ConvBackwardWeights(dy, self.x, y, layer, self.w.shape, bool(self.bias), False)
+        if wrt == "bias":
+            return ConvBackwardBias(dy, y, layer.activation, False)
+        return ConvBackwardResidual(dy, y, layer.activation)
+
+
+class _Gradient(_LayerProblem):
+    dy: TensorSpec
+    accumulate: bool
+
+    def accumulates(self) -> bool:
+        return self.accumulate
+
+    def routes(self) -> Sequence[Route]:
+        routes = [Route("graph", partial(self._lower, methods.in_graph, False))]
+        if self.accumulate or self.layer.is_uneven:
+            routes.append(Route("graph", partial(self._lower, methods.in_plain_graph, True)))
+        return [*routes, Route("legacy", partial(self._lower, methods.in_legacy, True))]
+
+    def _lower(self, method: Method, symmetric: bool, program: Program) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ConvBackwardData(_Gradient):
+    dy: TensorSpec
+    w: TensorSpec
+    y: TensorSpec | None
+    layer: Layer
+    x_shape: Shape
+    accumulate: bool
+    fold: bool
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        layout = preferred_layout(self.dy, self.w)
+        return {"dx": TensorSpec(self.x_shape, self.dy.dtype, layout=layout)}
+
+    def _lower(self, method: Method, symmetric: bool, program: Program) -> None:
+        dy = _gradient_before_activation(program, self.layer.activation)
+        job = self.layer.job("x", program["dx"], program["w"], dy, self.accumulate)
+        if self.fold:
+            program.library.require("folding")
+            method, symmetric = methods.folding(method), True
+        convolve(program, job, method, symmetric=symmetric)
+
+
+@dataclass(frozen=True)
+class ConvBackwardWeights(_Gradient):
+    dy: TensorSpec
+    x: TensorSpec
+    y: TensorSpec | None
+    layer: Layer
+    w_shape: Shape
+    bias: bool
+    accumulate: bool
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        dw = TensorSpec(self.w_shape, self.x.dtype, layout=preferred_layout(self.x, self.dy))
+        return {"dw": dw} | ({"dbias": _bias_of(self.dy)} if self.bias else {})
+
+    def _lower(self, method: Method, symmetric: bool, program: Program) -> None:
+        dy = _gradient_before_activation(program, self.layer.activation)
+        job = self.layer.job("w", program["x"], program["dw"], dy, self.accumulate)
+        convolve(program, job, method, symmetric=symmetric)
+        if self.bias:
+            _sum_per_channel(program, dy, self.accumulate, method)
+
+
+@dataclass(frozen=True)
+class ConvBackwardBias(Problem):
+    dy: TensorSpec
+    y: TensorSpec | None
+    activation: str | None
+    accumulate: bool
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {"dbias": _bias_of(self.dy)}
+
+    def accumulates(self) -> bool:
+        return self.accumulate
+
+    def routes(self) -> Sequence[Route]:
+        return [
+            Route("graph", partial(self._lower, methods.in_plain_graph)),
+            Route("legacy", partial(self._lower, methods.in_legacy)),
+        ]
+
+    def _lower(self, method: Method, program: Program) -> None:
+        dy = _gradient_before_activation(program, self.activation)
+        _sum_per_channel(program, dy, self.accumulate, method)
+
+
+@dataclass(frozen=True)
+class ConvBackwardResidual(Problem):
+    dy: TensorSpec
+    y: TensorSpec | None
+    activation: str | None
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {"dresidual": like(self.dy)}
+
+    def routes(self) -> Sequence[Route]:
+        return [Route("graph", self.legacy), Route("legacy", self.legacy)]
+
+    def legacy(self, program: Program) -> None:
+        program.copy(_gradient_before_activation(program, self.activation), program["dresidual"])
+
+
+def _bias_of(dy: TensorSpec) -> TensorSpec:
+    return TensorSpec(dy.shape[1], dy.dtype)
+
+
+def _gradient_before_activation(program: Program, activation: str | None) -> Operand:
+    dy = program["dy"]
+    return before_activation(program, activation, dy, program.get("y"), preferred_layout(dy.spec))
+
+
+def _sum_per_channel(program: Program, dy: Operand, accumulate: bool, method: Method) -> None:
+    """Write the bias gradient."""
+    layout, rank = preferred_layout(dy.spec), dy.spec.ndim
+    with program.dense_result(program["dbias"], read=accumulate) as dbias:
+        if method is methods.in_legacy and dy.dtype != "bfloat16":
+            sums = per_channel(dbias, rank, layout)
+            for index, (part,) in enumerate(program.batches(dy)):
+                beta = float(accumulate or index > 0)
+                part = program.dense(part, layout)
+                program.call("cudnnConvolutionBackwardBias", 1.0, part, beta, sums)
+            return
+        # A bias is the weight of an input that is 1 everywhere.
+        ones = program.scratch((dy.shape[0], 1, *dy.shape[2:]), dy.dtype, layout)
+        program.fill(ones, 1)
+        weights = dbias.reshape(*dbias.shape, *[1] * (rank - 1), layout=layout)
+        geometry = Geometry.parse(ones.shape, weights.shape, 1, 0, 1, 1)
+        convolve(
+            program, Job(FILTER, geometry, ones, weights, dy, accumulate), method, symmetric=True
+        )

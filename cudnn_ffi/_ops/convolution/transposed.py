@@ -1,0 +1,82 @@
+"""Transposed convolution (deconvolution) and its gradients."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from cudnn_ffi._arguments import Ints
+from cudnn_ffi._cuda.arrays import Array
+from cudnn_ffi._descriptors.geometry import Padding
+from cudnn_ffi._ops.convolution.arguments import Settings
+from cudnn_ffi._ops.core.operation import Operation
+from cudnn_ffi._ops.core.problem import Keywords, Problem
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@Operation
+def conv_transpose(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    residual: Array | None = None,
+    activation: str | None = None,
+    **keywords: Unpack[Keywords],
+) -> Problem:
+    """A transposed convolution in 1, 2 or 3 dimensions, with the epilogue of `conv`.
+
+    `x` is (N, C, *spatial), `w` is (C, K / groups, *window) and `bias` is (K,). `padding` is taken
+    off the output's edges, and `output_padding` is added to its end.
+    """
+    settings = Settings(stride, padding, dilation, groups, activation, output_padding)
+    return settings.forward(x, w, bias, residual)
+
+
+@Operation
+def conv_transpose_backward_data(
+    dy: Array,
+    w: Array,
+    x_shape: Ints,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    activation: str | None = None,
+    y: Array | None = None,
+    accumulate: bool = False,
+    **keywords: Unpack[Keywords],
+) -> Problem:
+    """The gradient of `conv_transpose` with respect to `x`, as `conv_backward_data`."""
+    settings = Settings(stride, padding, dilation, groups, activation, output_padding)
+    return settings.backward_data(dy, w, x_shape, y, accumulate)
+
+
+@Operation
+def conv_transpose_backward_weights(
+    dy: Array,
+    x: Array,
+    w_shape: Ints,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    activation: str | None = None,
+    y: Array | None = None,
+    accumulate: bool = False,
+    bias: bool = False,
+    **keywords: Unpack[Keywords],
+) -> Problem:
+    """The gradient of `conv_transpose` with respect to `w`; with `bias=True`, (dw, dbias)."""
+    settings = Settings(stride, padding, dilation, groups, activation, output_padding)
+    return settings.backward_weights(dy, x, w_shape, y, bias, accumulate)

@@ -1,0 +1,89 @@
+"""Making a public operation of a function from arguments to a problem."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec
+
+from cudnn_ffi._cuda.arrays import kind_of, spec_of
+from cudnn_ffi._cuda.site import Site
+from cudnn_ffi._ops.core import planner
+from cudnn_ffi._ops.core.dispatch import Launcher, name_outputs
+from cudnn_ffi._ops.core.engine import Engine
+from cudnn_ffi._ops.core.plan import Plan, make_plan
+from cudnn_ffi._ops.core.problem import RESERVE, Keywords, Options, Problem, Request, check_spec
+
+_Parameters = ParamSpec("_Parameters")
+
+
+def request_for(problem: Problem, out: Any, keywords: Mapping[str, Any]) -> Request:
+    """The problem with the layout of `out`, and with the `Keywords` that choose its kernel."""
+    outputs = problem.outputs()
+    for name, array in name_outputs(problem, out).items():
+        label = "out" if len(outputs) == 1 else f"out ({name})"
+        spec = spec_of(label, array, written=True)
+        if name != RESERVE:
+            check_spec(label, spec, outputs[name].shape, outputs[name].dtype)
+            outputs[name] = spec
+    return Request(problem, tuple(outputs.items()), Options.parse(keywords))
+
+
+class Operation(Launcher, Generic[_Parameters]):
+    """Decorates a function that checks its arguments and returns a `Problem`.
+
+    Parameters annotated `Array` or `Array | None` reach it as specs. It declares, and never
+    receives, `**keywords: Unpack[Keywords]`.
+    """
+
+    def __init__(self, describe: Callable[_Parameters, Problem]) -> None:
+        self._describe: Callable[..., Problem] = describe
+        self._name = describe.__name__
+        functools.update_wrapper(self, describe)
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any: ...
+
+    def plan(self, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Plan:
+        """Choose an engine without running it. A `TensorSpec` may stand for any array."""
+        arguments = self._name_arguments(args, kwargs)
+        request = self._request_for(arguments, arguments.get("out"))
+        return make_plan(request, list(arguments.values()))
+
+    def __repr__(self) -> str:
+        return f"<operation {self._name}>"
+
+    def __reduce__(self) -> str:
+        return self._name
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self._describe)
+
+    def _name_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            extra = self._signature.bind(*args, **kwargs).arguments.get("keywords", {})
+            for name in extra.keys() - Keywords.__optional_keys__:
+                raise TypeError(f"got an unexpected keyword argument {name!r}")
+        except TypeError as error:
+            raise TypeError(f"{self._name}() {error}") from None
+        return dict(zip(self._signature.parameters, args, strict=False)) | dict(kwargs)
+
+    def _request_for(self, arguments: dict[str, Any], out: Any) -> Request:
+        described = {}
+        for name, value in arguments.items():
+            if parameter := self._signature.parameters.get(name):
+                is_array = parameter.annotation == "Array" or (
+                    parameter.annotation == "Array | None" and value is not None
+                )
+                if not is_array and kind_of(value):
+                    raise TypeError(f"{name} must be a plain value, not a {type(value).__name__}")
+                described[name] = spec_of(name, value) if is_array else value
+        return request_for(self._describe(**described), out, arguments)
+
+    def _engine_at(self, site: Site, request: Request) -> Engine:
+        if request.options.device:
+            raise ValueError(f"device= is for {self._name}.plan(): a call runs on the current GPU")
+        return planner.engine_at(site, request)

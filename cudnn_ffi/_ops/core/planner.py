@@ -1,0 +1,66 @@
+"""The engine for a request: from memory, from disk, or from a search."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+
+from cudnn_ffi._cuda.devices import describe_device
+from cudnn_ffi._cuda.driver import CaptureError
+from cudnn_ffi._cuda.site import Site, current_site
+from cudnn_ffi._graph.target import Target
+from cudnn_ffi._loader import FeatureUnavailableError, StatusError
+from cudnn_ffi._ops.core import disk_cache, tuning
+from cudnn_ffi._ops.core.engine import Engine
+from cudnn_ffi._ops.core.problem import Request
+from cudnn_ffi._ops.core.search import Search
+
+_WORTH_STORING_SECONDS = 0.05
+
+
+def target_at(site: Site, request: Request) -> Target:
+    library = request.options.library
+    return Target(library, site.handle(library))
+
+
+def search_for(request: Request, pointer: int = 0) -> Search:
+    """A search on the request's recorded device, or else on this thread's GPU."""
+    if request.options.device:
+        return Search(request, Target.recorded(request.options.library, request.options.device))
+    return Search(request, target_at(current_site(pointer), request))
+
+
+def engine_at(site: Site, request: Request) -> Engine:
+    engine: Engine | None = site.engines.get(request)
+    if engine is None:
+        search = Search(request, target_at(site, request))
+        key = _disk_key(site, request)
+        engine = site.engines[request] = _from_disk(search, key) or _from_search(site, search, key)
+    return engine
+
+
+def _disk_key(site: Site, request: Request) -> str:
+    library, gpu = request.options.library, describe_device(site.context.device)
+    cuda = library.raw.cudnnGetCudartVersion()
+    model = f"{gpu['name']}, {gpu['compute_capability']}, {gpu['multiprocessors']} multiprocessors"
+    return f"cuDNN {library.version} for CUDA {cuda} on {model}: {request}"
+
+
+def _from_disk(search: Search, key: str) -> Engine | None:
+    if choice := disk_cache.read(key):
+        # Another release of this package may have had other routes or steps.
+        with contextlib.suppress(StatusError, FeatureUnavailableError, IndexError, ValueError):
+            return search.restore(choice)
+    return None
+
+
+def _from_search(site: Site, search: Search, key: str) -> Engine:
+    started, tune = time.perf_counter(), search.request.options.tune
+    if tune and site.recording is not None:
+        raise CaptureError("tuning cannot be captured: make this call once before the capture")
+    engine = (tuning.fastest(search) if tune else next(iter(search), None)) or search.fail()
+    is_slow = engine.api == "graph" and time.perf_counter() - started > _WORTH_STORING_SECONDS
+    if tune or is_slow:
+        with contextlib.suppress(StatusError):  # not every engine can be exported
+            disk_cache.write(key, engine.choice(exported=True))
+    return engine

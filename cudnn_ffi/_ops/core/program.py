@@ -1,0 +1,156 @@
+"""What a route writes down: the calls that compute a problem, on operands without addresses."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NoReturn
+
+from cudnn_ffi._arguments import INT32_MAX
+from cudnn_ffi._cuda.dtypes import encode
+from cudnn_ffi._cuda.spec import (
+    FULL_ALIGNMENT,
+    TensorSpec,
+    has_layout,
+    is_dense,
+    memory_order,
+)
+from cudnn_ffi._graph.description import Description
+from cudnn_ffi._graph.target import Target
+from cudnn_ffi._loader import NotSupportedError
+from cudnn_ffi._ops.core.kernels import DriverCall, Kernel, LegacyCall, c_arguments, unwrap
+from cudnn_ffi._ops.core.operand import SCRATCH, Operand
+from cudnn_ffi._ops.core.problem import RESERVE, Request
+from cudnn_ffi._ops.core.steps import GraphStep, Step
+
+_SCRATCH_ALIGNMENT = 256
+
+
+def unsupported(reason: str) -> NoReturn:
+    """Give up on a route, so that the next one is tried."""
+    raise NotSupportedError(reason, status="NOT_SUPPORTED")
+
+
+class Program:
+    def __init__(self, request: Request, target: Target) -> None:
+        self.options = request.options
+        self.library = target.library
+        self.target = target
+        self.specs = request.problem.inputs() | dict(request.outputs)
+        self.steps: list[Step] = []
+        self.scratch_size = 0
+        self.needs_trial = False  # set it where cuDNN refuses only when it is run
+
+    # Operands
+
+    def __getitem__(self, name: str) -> Operand:
+        return Operand(self.specs[name], name)
+
+    def get(self, name: str) -> Operand | None:
+        return self[name] if name in self.specs else None
+
+    def scratch(self, shape: Sequence[int], dtype: str, layout: str = "NCHW") -> Operand:
+        operand = Operand(TensorSpec(shape, dtype, layout=layout), SCRATCH, self.scratch_size)
+        self.scratch_size += -(-operand.spec.nbytes // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+        return operand
+
+    def reserve(self, size: int) -> Operand:
+        """Give the problem's reserve output its size."""
+        self.specs[RESERVE] = TensorSpec(size, "uint8")
+        return self[RESERVE]
+
+    def dense(self, operand: Operand, layout: str = "NCHW", *, read: bool = True) -> Operand:
+        """An input without gaps in `layout` and fully aligned: itself if it is so, else a copy."""
+        if has_layout(operand.spec, layout) and operand.spec.alignment == FULL_ALIGNMENT:
+            return operand.reshape(*operand.shape, layout=layout)
+        copy = self.scratch(operand.shape, operand.dtype, layout)
+        if read:
+            self.copy(operand, copy)
+        return copy
+
+    @contextlib.contextmanager
+    def dense_result(
+        self, operand: Operand, layout: str = "NCHW", *, read: bool = False
+    ) -> Iterator[Operand]:
+        """As `dense`, for an output: a stand-in is copied to it after the block."""
+        result = self.dense(operand, layout, read=read)
+        yield result
+        if (result.buffer, result.offset) != (operand.buffer, operand.offset):
+            self.copy(result, operand)
+
+    def batches(self, *operands: Any, most: int = INT32_MAX) -> Iterator[Sequence[Any]]:
+        """Slices along the first axis, of `most` rows at most, that 32 bits can index.
+
+        An operand that is None stays None.
+        """
+        given = [operand for operand in operands if operand is not None]
+        total = given[0].shape[0]
+        if total <= most and all(o.spec.nbytes // o.spec.itemsize <= INT32_MAX for o in given):
+            yield operands
+            return
+        row = max(max(o.strides[0], o.rows(0, 1).spec.nbytes // o.spec.itemsize) for o in given)
+        count = max(min(most, INT32_MAX // row), 1)
+        count = count // FULL_ALIGNMENT * FULL_ALIGNMENT or count  # keeps the slices aligned
+        for start in range(0, total, count):
+            yield [
+                operand and operand.rows(start, min(count, total - start)) for operand in operands
+            ]
+
+    # Steps
+
+    def choose(self, candidates: Callable[[], Iterable[Kernel]]) -> None:
+        """Add a step that any of `candidates`, best first, can do."""
+        self.steps.append(Step(candidates, has_choice=True))
+
+    def _add(self, kernel: Kernel) -> None:
+        self.steps.append(Step(lambda: [kernel], has_choice=False))
+
+    def call(self, function: str, *arguments: object) -> None:
+        """Add a call to the legacy API; `c_arguments` says how arguments are spelled out."""
+        self._add(LegacyCall(self.target, function, arguments))
+
+    def execute(self, description: Description) -> None:
+        """Add a graph whose places are operands."""
+        self.steps.append(GraphStep(self.target, description, self.options))
+
+    def ask(self, function: str, *arguments: object) -> None:
+        """Call the legacy API now, to learn something that the program depends on."""
+        if self.target.handle is None:
+            unsupported(f"{function} needs a real GPU")
+        spelled = c_arguments(self.target, function, arguments)
+        getattr(self.library.checked, function)(*map(unwrap, spelled))
+
+    def size(self, function: str, *arguments: object) -> int:
+        """`ask` a function whose last parameter receives a size."""
+        size = self.library.ffi.new("size_t *")
+        self.ask(function, *arguments, size)
+        return int(size[0])
+
+    def copy(self, source: Operand, target: Operand, alpha: float = 1.0, beta: float = 0.0) -> None:
+        """target = alpha * source + beta * target, whatever their strides."""
+        if source.spec.size == 0:
+            return
+        order = memory_order(target.spec)
+        is_plain = (alpha, beta, source.dtype) == (1, 0, target.dtype) and is_dense(target.spec)
+        if is_plain and has_layout(source.permute(order).spec, "NCHW"):
+            self._add(DriverCall("cuMemcpyDtoDAsync_v2", target, source, target.spec.nbytes))
+        elif max(o.spec.nbytes // o.spec.itemsize for o in (source, target)) > INT32_MAX:
+            axes = [axis for axis in order if target.shape[axis] > 1]
+            for part, place in self.batches(source.permute(axes), target.permute(axes)):
+                self.copy(part, place, alpha, beta)
+        else:
+            self.call("cudnnTransformTensor", float(alpha), source, float(beta), target)
+
+    def fill(self, operand: Operand, value: float) -> None:
+        spec = operand.spec
+        if spec.size == 0:
+            return
+        bits = encode(value, spec.dtype).tobytes()
+        width = 1 if len(set(bits)) == 1 else spec.itemsize
+        if is_dense(spec) and width <= 4:
+            pattern = int.from_bytes(bits[:width], "little")
+            self._add(
+                DriverCall(f"cuMemsetD{8 * width}Async", operand, pattern, spec.nbytes // width)
+            )
+        else:
+            self.call("cudnnSetTensor", operand, self.library.ffi.new("char[]", bits))

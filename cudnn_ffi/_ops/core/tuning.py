@@ -1,0 +1,60 @@
+"""Picking the fastest engine by timing the candidates."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from cudnn_ffi._loader import StatusError
+from cudnn_ffi._ops.core.bench import Bench
+from cudnn_ffi._ops.core.engine import Engine
+from cudnn_ffi._ops.core.search import Search
+
+CANDIDATES_PER_ROUTE = 24
+_FINALISTS = 3
+_QUIET_SECONDS = 1.0
+
+
+def fastest(search: Search) -> Engine | None:
+    """The fastest engine of the first API that has any."""
+    bench: Bench | None = None
+    timed: list[tuple[float, Engine]] = []
+    with _progress(search.request.problem.title) as advance:
+        for index, route in enumerate(search.routes):
+            if timed and route.api != timed[0][1].api:
+                break
+            for engine in itertools.islice(search.along(index), CANDIDATES_PER_ROUTE):
+                bench = bench or Bench(engine)
+                try:
+                    timed.append((bench.seconds(engine, rounds=2), engine))
+                except StatusError as error:  # most often, its workspace does not fit
+                    search.note(f"{engine.name}: {error}")
+                timed = sorted(timed, key=lambda entry: entry[0])[:_FINALISTS]
+                advance()
+    if bench is None or not timed:
+        return None
+    # Clocks drift while engines compile, so the best are timed again, back to back.
+    return min((engine for _, engine in timed), key=lambda engine: bench.seconds(engine, rounds=5))
+
+
+@contextlib.contextmanager
+def _progress(title: str) -> Iterator[Callable[[], None]]:
+    """A line on the terminal once the wait is long, erased at the end."""
+    started, counter, width = time.monotonic(), itertools.count(1), 0
+
+    def advance() -> None:
+        nonlocal width
+        count, elapsed = next(counter), time.monotonic() - started
+        if elapsed >= _QUIET_SECONDS and sys.stderr is not None and sys.stderr.isatty():
+            line = f"cudnn_ffi: tuning {title}, {count} engines timed in {elapsed:.0f} s"
+            width = len(line)
+            print(f"\r{line}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield advance
+    finally:
+        if width:
+            print(f"\r{' ' * width}\r", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,76 @@
+"""The bias, residual and activation that may follow a convolution or a normalisation."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from cudnn_ffi._arguments import choice
+from cudnn_ffi._cuda.spec import preferred_layout
+from cudnn_ffi._descriptors.activation import MODES, ActivationDescriptor
+from cudnn_ffi._graph.description import Description, Value
+from cudnn_ffi._ops.core.operand import Operand
+from cudnn_ffi._ops.core.program import Program
+
+ACTIVATIONS = ("relu", "sigmoid", "tanh", "elu", "swish", "gelu")
+DIFFERENTIABLE_FROM_RESULT = ("relu", "sigmoid", "tanh", "elu")
+
+
+def activation_name(activation: object, allowed: Collection[str] = ACTIVATIONS) -> str | None:
+    return None if activation is None else choice("activation", activation, allowed)
+
+
+def per_channel(vector: Operand, rank: int, layout: str = "NCHW") -> Operand:
+    """A vector without gaps as a tensor of shape (1, C, 1, ...)."""
+    return vector.reshape(1, *vector.shape, *[1] * (rank - 2), layout=layout)
+
+
+class Epilogue(NamedTuple):
+    """activation(y + bias + residual), of which any part may be None."""
+
+    bias: Operand | None = None
+    residual: Operand | None = None
+    activation: str | None = None
+
+    def extend(self, graph: Description, y: Value) -> Value:
+        """Add it to a graph, in the order that cuDNN's precompiled fusions have."""
+        for addend in (self.residual, self.bias):
+            if addend is not None:
+                y = graph.pointwise("ADD", y, graph.tensor(addend))
+        return graph.pointwise(f"{self.activation.upper()}_FWD", y) if self.activation else y
+
+    def apply(self, program: Program, y: Operand) -> None:
+        """Apply it to a dense `y` in place, by separate calls."""
+        layout = preferred_layout(y.spec)
+        bias = self.bias and per_channel(program.dense(self.bias), y.spec.ndim, layout)
+        for part, residual in program.batches(y, self.residual):
+            if bias:
+                program.call("cudnnAddTensor", 1.0, bias, 1.0, part)
+            if residual:
+                program.call("cudnnAddTensor", 1.0, program.dense(residual, layout), 1.0, part)
+            if self.activation in MODES:
+                descriptor = ActivationDescriptor(self.activation, library=program.library)
+                program.call("cudnnActivationForward", descriptor, 1.0, part, 0.0, part)
+            elif self.activation:
+                program.library.require("runtime_fusion")
+                graph, flat = Description(), part.view((1, 1, part.spec.size), (1, 1, 1))
+                flat = flat.reshape(*flat.shape)
+                activated = Epilogue(activation=self.activation).extend(graph, graph.tensor(flat))
+                graph.store(activated, flat)
+                program.execute(graph)
+
+
+def before_activation(
+    program: Program, activation: str | None, dy: Operand, y: Operand | None, layout: str
+) -> Operand:
+    """The gradient before an activation, from the gradient and the result after it."""
+    if activation is None or y is None:
+        return dy
+    descriptor = ActivationDescriptor(activation, library=program.library)
+    result = program.scratch(dy.shape, dy.dtype, layout)
+    for dy_part, y_part, part in program.batches(
+        program.dense(dy, layout), program.dense(y, layout), result
+    ):
+        # cuDNN wants the activation's input too, but only for its sign, which the result shares.
+        program.call("cudnnActivationBackward", descriptor, 1.0, y_part, dy_part, y_part, 0.0, part)
+    return result

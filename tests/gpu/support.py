@@ -1,0 +1,81 @@
+"""Random data, comparisons and optional libraries for the GPU tests.
+
+References are computed in float64 on the CPU, by NumPy or PyTorch.
+"""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cudnn_ffi as cudnn
+from cudnn_ffi._cuda.dtypes import decode, encode
+
+ROOT = Path(__file__).parents[2]
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
+
+# The largest error, relative to the largest expected value. A few roundings in each type; that of
+# float32 is far below what TF32 reaches.
+TOLERANCE = {"float16": 3e-3, "bfloat16": 2.4e-2, "float32": 2e-5, "float64": 1e-12}
+
+
+class Optional:
+    """A module that is imported when first used, and skips the test if it is missing."""
+
+    def __init__(self, name):
+        self._name = name
+
+    def __getattr__(self, attribute):
+        if attribute.startswith("_") or attribute == "pytestmark":
+            raise AttributeError(attribute)
+        cudnn.load()  # first, or PyTorch's copy of cuDNN would be the one in the process
+        return getattr(pytest.importorskip(self._name), attribute)
+
+
+torch = Optional("torch")
+functional = Optional("torch.nn.functional")
+
+
+def random(shape, dtype="float32", seed=0):
+    """Normal float64 values that `dtype` holds exactly."""
+    values = np.random.default_rng([seed, *np.atleast_1d(shape).astype(int)]).standard_normal(shape)
+    return decode(encode(values, dtype), dtype).astype(np.float64)
+
+
+def leaf(values):
+    """A float64 CPU tensor that PyTorch computes a gradient for."""
+    return torch.tensor(values, dtype=torch.float64, requires_grad=True)
+
+
+def to_host(array):
+    if hasattr(array, "detach"):
+        return array.detach().cpu().double().numpy()
+    if hasattr(array, "copy_to_host"):
+        return array.copy_to_host()
+    return array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+def assert_close(actual, expected, dtype="float32"):
+    actual, expected = (np.asarray(to_host(each), np.float64) for each in (actual, expected))
+    assert actual.shape == expected.shape
+    error = np.abs(actual - expected).max(initial=0) / (np.abs(expected).max(initial=0) or 1)
+    assert error <= TOLERANCE[dtype], f"relative error {error:.2e} in {dtype}"
+
+
+def run_python(code, *arguments, **environment):
+    """Run code that could crash in a process of its own, and return what it printed."""
+    source = [code] if isinstance(code, Path) else ["-c", textwrap.dedent(code)]
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    result = subprocess.run(
+        [sys.executable, "-X", "faulthandler", *source, *arguments],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        env=os.environ | {"PYTHONPATH": paths} | environment,
+    )
+    assert result.returncode == 0, f"exit status {result.returncode}\n{result.stderr[-3000:]}"
+    return result.stdout
