@@ -48,6 +48,11 @@ FEATURES = {
         faulty=((9, 10, 0), (9, 10, 1)),
         nvrtc=True,
     ),
+    "attention_unaided": Feature(
+        "Attention that needs no extra masks or cleared buffers",
+        "CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR",
+        since=(9, 15, 1),
+    ),
     "swish": Feature("The swish activation", "cudnnSetActivationDescriptorSwishBeta"),
     "rnn_v8": Feature("The current RNN API", "cudnnRNNForward"),
     "rnn_v7": Feature("The RNN API of cuDNN 7", "cudnnRNNForwardTrainingEx"),

@@ -204,7 +204,7 @@ def stated_version(main: Path) -> Version | None:
     """The release that a copy's file name or its header claims."""
     if named := _version_in_name(main):
         return named
-    for root in main.parents[:3]:
+    for root in main.parents[1 : 4 if system.WINDOWS else 2]:
         for header in folders.matching(root, "include/cudnn*.h", "include/[0-9]*/cudnn*.h"):
             if header.name in ("cudnn.h", "cudnn_version.h") and os.access(header, os.R_OK):
                 pattern = rb"#define CUDNN_(?:MAJOR|MINOR|PATCHLEVEL) +(\d+)"

@@ -133,6 +133,16 @@ def test_cublas_that_is_opened_lazily(script, copy_of, bare_machine, build, func
     assert error.startswith("LibraryLoadError") and needed in error and "nvidia-cublas" in error
 
 
+@pytest.mark.parametrize("build", ["7.6.5", "8.9.7", "9.29"])
+def test_descriptors_need_no_cublas(script, library_file, build):
+    code = """
+        library = cudnn.load(sys.argv[1])
+        names = [n for n in dir(library.raw) if n.startswith("cudnnCreate") and "Descriptor" in n]
+        print(len([create(library, name[len("cudnnCreate") : -len("Descriptor")]) for name in names]))
+    """
+    assert int(script(code, library_file(build))[0]) >= 15
+
+
 def test_a_placeholder_for_cublas(script, copy_of, site, bare_machine):
     main = copy_of("9.19")
     main.with_name("libcublasLt.so.13").touch()

@@ -127,6 +127,36 @@ def test_every_function_of_the_newest_release_resolves(script, site):
     assert script(code, sites=[site("9.29"), site("9.19")]) == ["243"]
 
 
+@pytest.mark.parametrize(
+    ("source", "folder"),
+    [
+        ("pip", "site/nvidia/cudnn/bin"),
+        ("conda", "prefix/Library/bin"),
+        ("library path", "on path"),
+        ("system", "programs/NVIDIA/CUDNN/v9.8/bin/12.8"),
+        ("system", "programs/NVIDIA/CUDNN/v9.19/bin/13.1/x64"),
+    ],
+)
+def test_windows_layouts(script, tmp_path, source, folder):
+    (tmp_path / "prefix/conda-meta").mkdir(parents=True)
+    (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / folder / "cudnn64_9.dll").touch()
+    code = """
+        system.WINDOWS = True
+        for copy in cudnn.installations():
+            if copy.path.suffix == ".dll":
+                print(copy.source, copy.path.parent)
+    """
+    lines = script(
+        code,
+        sites=[tmp_path / "site"],
+        CONDA_PREFIX=tmp_path / "prefix",
+        PATH=tmp_path / "on path",
+        PROGRAMFILES=tmp_path / "programs",
+    )
+    assert lines == [f"{source} {(tmp_path / folder).resolve()}"]
+
+
 def test_file_names():
     assert split_name("libcudnn_ops.so.9.19.0") == ("cudnn_ops", (9, 19, 0))
     assert split_name("cudnn_ops_infer64_8.dll") == ("cudnn_ops_infer", (8,))
