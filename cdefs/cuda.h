@@ -32,6 +32,7 @@ int cuMemFree_v2(CUdeviceptr);
 int cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, size_t, CUstream);
 int cuMemcpyDtoH_v2(void *, CUdeviceptr, size_t);
 int cuMemcpyHtoD_v2(CUdeviceptr, const void *, size_t);
+int cuMemcpyHtoDAsync_v2(CUdeviceptr, const void *, size_t, CUstream);
 int cuMemsetD8Async(CUdeviceptr, unsigned char, size_t, CUstream);
 int cuMemsetD16Async(CUdeviceptr, unsigned short, size_t, CUstream);
 int cuMemsetD32Async(CUdeviceptr, unsigned int, size_t, CUstream);

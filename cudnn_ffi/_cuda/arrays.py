@@ -74,8 +74,13 @@ class _Streamless(Kind):
 
 class _Ours(_Streamless):
     def peek(self, array: Array) -> tuple[int, Hashable]:
-        spec = array._spec
-        return array._memory.pointer, (spec.shape, spec.strides, spec.dtype)
+        spec, memory = array._spec, array._memory
+        return memory.pointer, (spec.shape, spec.strides, spec.dtype, memory.context)
+
+    def describe(self, array: Array) -> tuple[Any, ...]:
+        if array._memory.context.is_destroyed():  # its address may be another array's by now
+            raise ValueError("its CUDA context has been destroyed")
+        return super().describe(array)
 
 
 class _PyCuda(_Streamless):

@@ -38,10 +38,14 @@ class Context:
         except DriverError:  # shutting down, or disabled by a kernel's fault
             return False
 
-    def __enter__(self) -> None:
+    def is_destroyed(self) -> bool:
+        """The opposite of `is_alive`, but in a forked child it raises."""
         if self._process != os.getpid():
             raise DriverError(driver.FORKED)
-        if not self.is_alive():
+        return not self.is_alive()
+
+    def __enter__(self) -> None:
+        if self.is_destroyed():
             raise DriverError("the CUDA context that this object was made in has been destroyed")
         driver.call("cuCtxPushCurrent_v2", self.handle)
 

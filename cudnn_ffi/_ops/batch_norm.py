@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cudnn_ffi import enums
@@ -15,6 +16,7 @@ from cudnn_ffi._cuda.dtypes import compute_dtype
 from cudnn_ffi._cuda.spec import TensorSpec, has_layout, like, preferred_layout
 from cudnn_ffi._descriptors.activation import ActivationDescriptor
 from cudnn_ffi._descriptors.geometry import Shape
+from cudnn_ffi._graph.description import Description, Value
 from cudnn_ffi._ops.core.kernels import Workspace
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.operation import Operation
@@ -33,22 +35,24 @@ from cudnn_ffi._ops.epilogue import (
     Epilogue,
     activation_name,
     before_activation,
+    check_activation,
 )
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+_RUNNING = "running_mean", "running_var"
 _MOST_ROWS = 65535  # cuDNN's older kernels put the batch on a grid axis of this length
 
 
 class _Staging:
     """Every batch norm as a spatial one of 4 axes. Per activation, each element is a channel."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, layout: str | None = None) -> None:
         self.program = program
         x, self.channels = program["x"].spec, program["scale"].spec.size
         is_spatial = program["scale"].spec.ndim == 1
-        self.layout = preferred_layout(x) if is_spatial else "NCHW"
+        self.layout = (layout or preferred_layout(x)) if is_spatial else "NCHW"
         pixels = x.size // (x.shape[0] * self.channels)
         width = x.shape[-1] if pixels > 1 else 1
         self.shape = x.shape[0], self.channels, pixels // width, width
@@ -61,9 +65,12 @@ class _Staging:
     def data(self, operand: Operand) -> Operand:
         return self._flat(self.program.dense(operand, self.layout))
 
-    def parameter(self, name: str) -> Operand | None:
-        operand = self.program.get(name)
-        return operand and self.program.dense(operand).reshape(1, self.channels, 1, 1)
+    def _per_channel(self, dense: Operand) -> Operand:
+        strides = TensorSpec((1, self.channels, 1, 1), "int8", layout=self.staged_layout).strides
+        return dense.view((1, self.channels, 1, 1), strides)
+
+    def parameter(self, name: str) -> Operand:
+        return self._per_channel(self.program.dense(self.program[name]))
 
     @contextlib.contextmanager
     def results(self, *names: str) -> Iterator[list[Any]]:
@@ -78,7 +85,7 @@ class _Staging:
                 elif operand:
                     read = name.startswith("running")
                     dense = stack.enter_context(program.dense_result(operand, read=read))
-                    operand = dense.reshape(1, self.channels, 1, 1)
+                    operand = self._per_channel(dense)
                 staged.append(operand)
             yield staged
 
@@ -126,18 +133,57 @@ class BatchNorm(Problem):
         }
 
     def updates(self) -> tuple[str, ...]:
-        return ("running_mean", "running_var") if self.training and self.running_mean else ()
+        return _RUNNING if self.training and self.running_mean else ()
 
     def routes(self) -> Sequence[Route]:
-        separate = Route("legacy", self._separate, not (self.residual or self.activation))
-        return [Route("legacy", self._fused), separate] if self.training else [separate]
+        # The legacy calls lead: they need no compiling, and only they fuse the backward pass.
+        is_bare = not (self.residual or self.activation)
+        routes = [Route("legacy", self._fused)] if self.training else []
+        routes += [Route("legacy", self._separate, is_bare), Route("graph", self._in_graph)]
+        unfused = Route("graph", partial(self._in_graph, fused=False), fused=False)
+        return routes if is_bare else [*routes, unfused]
+
+    def _in_graph(self, program: Program, fused: bool = True) -> None:
+        # Inference is a pointwise graph, whose engine broadcasts only over channels-last data.
+        staging, graph = _Staging(program, None if self.training else "NHWC"), Description()
+        x = graph.tensor(staging.data(program["x"]))
+        scale, bias = (graph.tensor(staging.parameter(name)) for name in ("scale", "bias"))
+        residual = staging.data(program["residual"]) if self.residual else None
+        epilogue = Epilogue(None, residual, self.activation)
+        written = "y", *self.updates(), *(("mean", "inv_std") if self.training else ())
+        with staging.results(*written) as (y, *statistics):
+            if self.training:
+                normal = self._train(graph, x, scale, bias, statistics)
+            else:
+                mean, var = (graph.tensor(staging.parameter(name)) for name in _RUNNING)
+                inv_std = graph.pointwise(
+                    "RSQRT", graph.pointwise("ADD", var, graph.scalar(self.eps, 4))
+                )
+                normal = graph.pointwise("MUL", graph.pointwise("SUB", x, mean), inv_std)
+                normal = graph.pointwise("ADD", graph.pointwise("MUL", normal, scale), bias)
+            graph.store(epilogue.extend(graph, normal) if fused else normal, y)
+            program.execute(graph)
+            if not fused:
+                epilogue.apply(program, y)
+
+    def _train(
+        self, graph: Description, x: Value, scale: Value, bias: Value, statistics: list[Operand]
+    ) -> Value:
+        *running, mean, inv_std = statistics
+        places = {"mean_desc": mean, "inv_variance_desc": inv_std}
+        for name, operand in zip(_RUNNING, running, strict=False):
+            places |= {f"input_{name}_desc": operand, f"output_{name}_desc": operand}
+        values = {name: graph.tensor(operand) for name, operand in places.items()}
+        if running:
+            values["exp_avg_factor_desc"] = graph.scalar(self.momentum, 4)
+        return graph.norm("BATCH_NORM", x, scale, bias, self.eps, **values)
 
     def _fused(self, program: Program) -> None:
         staging = _Staging(program)
         fusion = mode, ops, activation = staging.fusion(self.activation, bool(self.residual))
         x, scale, bias = staging.data(program["x"]), *map(staging.parameter, ("scale", "bias"))
         residual = staging.data(program["residual"]) if self.residual else None
-        with staging.results("y", "running_mean", "running_var", "mean", "inv_std") as (y, *stats):
+        with staging.results("y", *_RUNNING, "mean", "inv_std") as (y, *stats):
             workspace = program.size(
                 "cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize",
                 *(mode, ops, x, residual, y, scale, activation),
@@ -155,14 +201,14 @@ class BatchNorm(Problem):
         x, scale, bias = staging.data(program["x"]), *map(staging.parameter, ("scale", "bias"))
         with staging.results("y") as (y,):
             if self.training:
-                with staging.results("running_mean", "running_var", "mean", "inv_std") as stats:
+                with staging.results(*_RUNNING, "mean", "inv_std") as stats:
                     program.call(
                         "cudnnBatchNormalizationForwardTraining",
                         *(mode, 1.0, 0.0, x, y, scale, bias),
                         *(self.momentum, *stats[:2], self.eps, *stats[2:]),
                     )
             else:
-                running = [staging.parameter(name) for name in ("running_mean", "running_var")]
+                running = [staging.parameter(name) for name in _RUNNING]
                 for x_part, y_part in program.batches(x, y, most=_MOST_ROWS):
                     program.call(
                         "cudnnBatchNormalizationForwardInference",
@@ -211,8 +257,12 @@ class BatchNormBackward(Problem):
         return gradients | ({"dresidual": like(self.x)} if self.residual else {})
 
     def routes(self) -> Sequence[Route]:
-        separate = Route("legacy", self._separate, not (self.residual or self.activation))
-        return [Route("legacy", self._fused), separate]
+        is_bare = not (self.residual or self.activation)
+        return [
+            Route("legacy", self._fused),
+            Route("legacy", partial(self._separate, _legacy_gradients), is_bare),
+            Route("graph", partial(self._separate, _graph_gradients), is_bare),
+        ]
 
     def _fused(self, program: Program) -> None:
         staging = _Staging(program)
@@ -232,7 +282,7 @@ class BatchNormBackward(Problem):
                 *(activation, Workspace(workspace), program[RESERVE], self.reserve.nbytes),
             )
 
-    def _separate(self, program: Program) -> None:
+    def _separate(self, method: Callable[..., None], program: Program) -> None:
         staging = _Staging(program)
         dy = before_activation(
             program, self.activation, program["dy"], program["y"], staging.layout
@@ -240,13 +290,26 @@ class BatchNormBackward(Problem):
         if self.residual:
             program.copy(dy, program["dresidual"])
         x, dy = staging.data(program["x"]), staging.data(dy)
-        scale, *saved = map(staging.parameter, ("scale", "mean", "inv_std"))
-        with staging.results("dx", "dscale", "dbias") as (dx, *dparameters):
-            program.call(
-                "cudnnBatchNormalizationBackward",
-                *(enums.BatchNormMode.SPATIAL, 1.0, 0.0, 1.0, 0.0, x, dy, dx),
-                *(scale, *dparameters, self.eps, *saved),
-            )
+        parameters = list(map(staging.parameter, ("scale", "mean", "inv_std")))
+        with staging.results("dx", "dscale", "dbias") as gradients:
+            method(program, self.eps, x, dy, *parameters, *gradients)
+
+
+def _legacy_gradients(program: Program, eps: float, *operands: Operand) -> None:
+    x, dy, scale, mean, inv_std, dx, dscale, dbias = operands
+    program.call(
+        "cudnnBatchNormalizationBackward",
+        *(enums.BatchNormMode.SPATIAL, 1.0, 0.0, 1.0, 0.0, x, dy, dx),
+        *(scale, dscale, dbias, eps, mean, inv_std),
+    )
+
+
+def _graph_gradients(program: Program, eps: float, *operands: Operand) -> None:
+    graph = Description()
+    names = "xdesc dydesc scale_desc mean_desc inv_variance_desc dxdesc dscale_desc dbias_desc"
+    tensors = dict(zip(names.split(), map(graph.tensor, operands), strict=True))
+    graph.add("norm_backward", mode=enums.BackendNormMode.BATCH_NORM, **tensors)
+    program.execute(graph)
 
 
 def _check(x: TensorSpec, training: bool, **parameters: TensorSpec | None) -> None:
@@ -299,9 +362,10 @@ def batch_norm(
         raise ValueError("give both running_mean and running_var; only training can do without")
     if not 0 <= momentum <= 1:
         raise ValueError(f"momentum must be between 0 and 1, not {momentum}")
+    check_activation(activation := activation_name(activation), x.dtype)
     return BatchNorm(
         *(x, scale, bias, running_mean, running_var, residual),
-        *(training, momentum, _epsilon(eps), activation_name(activation)),
+        *(training, momentum, _epsilon(eps), activation),
     )
 
 

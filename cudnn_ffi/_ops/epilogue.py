@@ -20,6 +20,11 @@ def activation_name(activation: object, allowed: Collection[str] = ACTIVATIONS) 
     return None if activation is None else choice("activation", activation, allowed)
 
 
+def check_activation(activation: str | None, dtype: str) -> None:
+    if (activation, dtype) == ("gelu", "float64"):
+        raise TypeError("activation='gelu' takes no float64: cuDNN computes it in float32")
+
+
 def per_channel(vector: Operand, rank: int, layout: str = "NCHW") -> Operand:
     """A vector without gaps as a tensor of shape (1, C, 1, ...)."""
     return vector.reshape(1, *vector.shape, *[1] * (rank - 2), layout=layout)

@@ -68,6 +68,21 @@ class Transform(Problem):
 
     def _rearrange(self, program: Program, x: Operand, y: Operand, layout: str) -> None:
         change = self.change
+        before, after, factors, unfolds = change
+        if math.prod(factors) == 1 or not any(before[:2] + after[:2]):
+            return self._call(program, change, x, y, layout)
+        # In one call cuDNN would put all the padded channels last, and not in each block.
+        flat = (0,) * len(factors)
+        pad = Rearrangement(before[:2] + flat, after[:2] + flat, (1,) * len(factors), False)
+        fold = Rearrangement((0, 0, *before[2:]), (0, 0, *after[2:]), factors, unfolds)
+        first, second = (fold, pad) if unfolds else (pad, fold)
+        between = program.scratch(first.unfolded_shape(x.shape), x.dtype, layout)
+        self._call(program, first, x, between, layout)
+        self._call(program, second, between, y, layout)
+
+    def _call(
+        self, program: Program, change: Rearrangement, x: Operand, y: Operand, layout: str
+    ) -> None:
         descriptor = TensorTransformDescriptor(
             layout=layout,
             pad_before=change.pad_before,

@@ -38,6 +38,7 @@ class Optional:
 
 torch = Optional("torch")
 functional = Optional("torch.nn.functional")
+cupy = Optional("cupy")
 
 
 def random(shape, dtype="float32", seed=0):
@@ -79,3 +80,15 @@ def run_python(code, *arguments, **environment):
     )
     assert result.returncode == 0, f"exit status {result.returncode}\n{result.stderr[-3000:]}"
     return result.stdout
+
+
+def run_function(function, *arguments, **environment):
+    """Run a test module's function in a process of its own, and return what it printed."""
+    module, name = function.__module__, function.__name__
+    return run_python(f"from {module} import {name}; {name}(*{arguments!r})", **environment)
+
+
+def convolved(x, w):
+    """A convolution of host arrays by its definition, with no padding."""
+    windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[2:], axis=(2, 3))
+    return np.einsum("nchwrs,kcrs->nkhw", windows, w)

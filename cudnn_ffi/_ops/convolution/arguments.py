@@ -11,7 +11,7 @@ from cudnn_ffi._descriptors.geometry import Geometry, Padding, Shape
 from cudnn_ffi._descriptors.transform import check_foldable
 from cudnn_ffi._ops.convolution.problems import Conv, ConvBackwardData, ConvBackwardWeights, Layer
 from cudnn_ffi._ops.core.problem import check_dtype, check_spec
-from cudnn_ffi._ops.epilogue import DIFFERENTIABLE_FROM_RESULT, activation_name
+from cudnn_ffi._ops.epilogue import DIFFERENTIABLE_FROM_RESULT, activation_name, check_activation
 
 
 class Settings(NamedTuple):
@@ -30,6 +30,7 @@ class Settings(NamedTuple):
         check_dtype("x", x)
         check_dtype("w", w, [x.dtype])
         layer, y_shape = self._layer(x.shape, w.shape, "x")
+        check_activation(layer.activation, x.dtype)
         check_spec("bias", bias, y_shape[1:2], x.dtype)
         check_spec("residual", residual, y_shape, x.dtype)
         return Conv(x, w, bias, residual, layer, y_shape)

@@ -12,7 +12,7 @@ from cudnn_ffi._descriptors.convolution import ConvolutionDescriptor
 from cudnn_ffi._descriptors.transform import folded_backward_data_descriptors
 from cudnn_ffi._graph.description import Description
 from cudnn_ffi._loader import BadParamError, NotSupportedError
-from cudnn_ffi._ops.convolution.staging import DATA, FILTER, FORWARD, Job, Method
+from cudnn_ffi._ops.convolution.staging import DATA, FILTER, FORWARD, Job, Method, convolve
 from cudnn_ffi._ops.core.kernels import LegacyCall, Workspace, describe
 from cudnn_ffi._ops.core.program import Program, unsupported
 
@@ -48,7 +48,7 @@ class _LegacyForm(NamedTuple):
     nondeterministic: tuple[str, ...]
 
 
-_LEGACY = {
+_FORMS = {
     FORWARD: _LegacyForm("Forward", "Fwd", "xw", ()),
     DATA: _LegacyForm("BackwardData", "BwdData", "wy", ("0",)),
     FILTER: _LegacyForm("BackwardFilter", "BwdFilter", "xy", ("0", "3")),
@@ -73,7 +73,7 @@ def _algorithms(program: Program, job: Job, conv: Any) -> Iterator[tuple[str, in
 
     The math type that they suggest is ignored, as it could bring TF32 back.
     """
-    form, ffi = _LEGACY[job.form], program.library.ffi
+    form, ffi = _FORMS[job.form], program.library.ffi
     shapes = *(getattr(job, name) for name in form.inputs), conv, job.result
     count = ffi.new("int *")
     ranking = ffi.new(f"cudnnConvolution{form.short}AlgoPerf_t[]", _MAX_ALGORITHMS)
@@ -93,7 +93,7 @@ def _algorithms(program: Program, job: Job, conv: Any) -> Iterator[tuple[str, in
 
 
 def in_legacy(program: Program, job: Job, layout: str) -> None:
-    form, conv = _LEGACY[job.form], _descriptor(program, job)
+    form, conv = _FORMS[job.form], _descriptor(program, job)
     inputs = [getattr(job, name) for name in form.inputs]
 
     def candidates() -> Iterator[LegacyCall]:
@@ -102,6 +102,16 @@ def in_legacy(program: Program, job: Job, layout: str) -> None:
             yield LegacyCall(program.target, f"cudnnConvolution{form.stem}", arguments, name)
 
     program.choose(candidates)
+
+
+def in_legacy_channels_first(program: Program, job: Job, layout: str) -> None:
+    """Through copies in the one layout that every type and form has an algorithm for."""
+    if layout == "NCHW":
+        unsupported("the data is channels-first already")
+    convolve(program, job, in_legacy, layout="NCHW")
+
+
+LEGACY = in_legacy, in_legacy_channels_first
 
 
 def in_fused_legacy(program: Program, job: Job, layout: str) -> None:

@@ -74,11 +74,12 @@ class Conv(_LayerProblem):
         routes = []
         if is_bare or not layer.transposed:
             routes.append(Route("graph", partial(self._fused, methods.in_graph, False)))
-        if not is_bare or layer.is_uneven:
+        if not is_bare or (layer.is_uneven and not layer.transposed):
             routes.append(Route("graph", partial(self._separate, methods.in_graph), is_bare))
         if self.bias and layer.activation in (None, "relu") and not layer.transposed:
             routes.append(Route("legacy", partial(self._fused, methods.in_fused_legacy, True)))
-        return [*routes, Route("legacy", partial(self._separate, methods.in_legacy), is_bare)]
+        legacy = (partial(self._separate, method) for method in methods.LEGACY)
+        return [*routes, *(Route("legacy", lower, is_bare) for lower in legacy)]
 
     def _parts(self, program: Program) -> tuple[Job, Epilogue]:
         job = self.layer.job("y", program["x"], program["w"], program["y"])
@@ -91,7 +92,7 @@ class Conv(_LayerProblem):
     def _separate(self, method: Method, program: Program) -> None:
         job, epilogue = self._parts(program)
         with program.dense_result(job.result, job.layout) as y:
-            convolve(program, job.writing_to(y), method, symmetric=True)
+            convolve(program, job.writing_to(y), method)
             epilogue.apply(program, y)
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
@@ -119,12 +120,12 @@ class _Gradient(_LayerProblem):
         return self.accumulate
 
     def routes(self) -> Sequence[Route]:
-        routes = [Route("graph", partial(self._lower, methods.in_graph, False))]
-        if self.accumulate or self.layer.is_uneven:
-            routes.append(Route("graph", partial(self._lower, methods.in_plain_graph, True)))
-        return [*routes, Route("legacy", partial(self._lower, methods.in_legacy, True))]
+        routes = [Route("graph", partial(self._lower, methods.in_graph))]
+        if self.accumulate:
+            routes.append(Route("graph", partial(self._lower, methods.in_plain_graph)))
+        return [*routes, *(Route("legacy", partial(self._lower, each)) for each in methods.LEGACY)]
 
-    def _lower(self, method: Method, symmetric: bool, program: Program) -> None:
+    def _lower(self, method: Method, program: Program) -> None:
         raise NotImplementedError
 
 
@@ -142,13 +143,13 @@ class ConvBackwardData(_Gradient):
         layout = preferred_layout(self.dy, self.w)
         return {"dx": TensorSpec(self.x_shape, self.dy.dtype, layout=layout)}
 
-    def _lower(self, method: Method, symmetric: bool, program: Program) -> None:
+    def _lower(self, method: Method, program: Program) -> None:
         dy = _gradient_before_activation(program, self.layer.activation)
         job = self.layer.job("x", program["dx"], program["w"], dy, self.accumulate)
         if self.fold:
             program.library.require("folding")
-            method, symmetric = methods.folding(method), True
-        convolve(program, job, method, symmetric=symmetric)
+            method = methods.folding(method)
+        convolve(program, job, method)
 
 
 @dataclass(frozen=True)
@@ -165,10 +166,10 @@ class ConvBackwardWeights(_Gradient):
         dw = TensorSpec(self.w_shape, self.x.dtype, layout=preferred_layout(self.x, self.dy))
         return {"dw": dw} | ({"dbias": _bias_of(self.dy)} if self.bias else {})
 
-    def _lower(self, method: Method, symmetric: bool, program: Program) -> None:
+    def _lower(self, method: Method, program: Program) -> None:
         dy = _gradient_before_activation(program, self.layer.activation)
         job = self.layer.job("w", program["x"], program["dw"], dy, self.accumulate)
-        convolve(program, job, method, symmetric=symmetric)
+        convolve(program, job, method)
         if self.bias:
             _sum_per_channel(program, dy, self.accumulate, method)
 
@@ -189,7 +190,7 @@ class ConvBackwardBias(Problem):
     def routes(self) -> Sequence[Route]:
         return [
             Route("graph", partial(self._lower, methods.in_plain_graph)),
-            Route("legacy", partial(self._lower, methods.in_legacy)),
+            *(Route("legacy", partial(self._lower, method)) for method in methods.LEGACY),
         ]
 
     def _lower(self, method: Method, program: Program) -> None:
@@ -226,7 +227,7 @@ def _sum_per_channel(program: Program, dy: Operand, accumulate: bool, method: Me
     """Write the bias gradient."""
     layout, rank = preferred_layout(dy.spec), dy.spec.ndim
     with program.dense_result(program["dbias"], read=accumulate) as dbias:
-        if method is methods.in_legacy and dy.dtype != "bfloat16":
+        if method in methods.LEGACY and dy.dtype != "bfloat16":
             sums = per_channel(dbias, rank, layout)
             for index, (part,) in enumerate(program.batches(dy)):
                 beta = float(accumulate or index > 0)
@@ -238,6 +239,4 @@ def _sum_per_channel(program: Program, dy: Operand, accumulate: bool, method: Me
         program.fill(ones, 1)
         weights = dbias.reshape(*dbias.shape, *[1] * (rank - 1), layout=layout)
         geometry = Geometry.parse(ones.shape, weights.shape, 1, 0, 1, 1)
-        convolve(
-            program, Job(FILTER, geometry, ones, weights, dy, accumulate), method, symmetric=True
-        )
+        convolve(program, Job(FILTER, geometry, ones, weights, dy, accumulate), method)

@@ -48,12 +48,15 @@ Method = Callable[[Program, Job, str], None]
 """Adds the steps for a staged job in a layout."""
 
 
-def convolve(program: Program, job: Job, method: Method, *, symmetric: bool) -> None:
+def convolve(
+    program: Program, job: Job, method: Method, *, symmetric: bool = True, layout: str = ""
+) -> None:
     """Hand `method` jobs that are dense, aligned, small enough to index, and of 2 or 3 dimensions.
 
-    If `symmetric`, their padding is the same before and after.
+    If `symmetric`, their padding is the same before and after. That of gradients always is: some
+    engines accept uneven padding there and get it wrong.
     """
-    layout = job.layout
+    layout, symmetric = layout or job.layout, symmetric or job.form != FORWARD
     job = _with_even_padding(_in_two_dimensions(job))
     bias = job.epilogue.bias and per_channel(
         program.dense(job.epilogue.bias), job.x.spec.ndim, layout

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.dtypes import encode
-from cudnn_ffi._cuda.spec import preferred_layout
+from cudnn_ffi._cuda.spec import TensorSpec, preferred_layout
 from cudnn_ffi._descriptors.base import Descriptor
 from cudnn_ffi._descriptors.tensor import FilterDescriptor, TensorDescriptor
 from cudnn_ffi._graph import engines
@@ -86,12 +86,12 @@ def c_arguments(target: Target, function: str, arguments: Sequence[object]) -> l
 
 
 def describe(library: Library, operand: Operand, as_filter: bool = False) -> Descriptor:
-    shape, dtype = operand.shape, operand.dtype
+    shape, dtype, strides = operand.shape, operand.dtype, operand.strides
     if not as_filter:
-        return TensorDescriptor(shape, dtype, strides=operand.strides, library=library)
-    # Where the shape fits both layouts, the stride of the channels tells which was meant.
-    is_last = operand.strides[1] == 1 and operand.strides[0] == operand.strides[2] * shape[2]
-    layout = "NHWC" if is_last and operand.strides[-1] > 1 else preferred_layout(operand.spec)
+        return TensorDescriptor(shape, dtype, strides=strides, library=library)
+    # Where the shape fits both layouts, the strides of its axes of size 1 tell which was meant.
+    meant = (n for n in ("NCHW", "NHWC") if TensorSpec(shape, dtype, layout=n).strides == strides)
+    layout = next(meant, preferred_layout(operand.spec))
     return FilterDescriptor(shape, dtype, layout=layout, library=library)
 
 
@@ -151,7 +151,7 @@ class GraphCall:
         self, target: Target, description: Description, name: str, plan: BackendDescriptor
     ) -> None:
         self.name = name
-        (self.workspace_size,) = plan.get("execution_plan_workspace_size", int)
+        self.workspace_size = engines.workspace_size(plan)
         self._target = target
         self._plan = plan
         values = list(description.bound_values())

@@ -30,11 +30,22 @@ def request_for(problem: Problem, out: Any, keywords: Mapping[str, Any]) -> Requ
     return Request(problem, tuple(outputs.items()), Options.parse(keywords))
 
 
+def _received(name: str, value: Any, annotation: str) -> Any:
+    """An argument as the decorated function gets it."""
+    first, *others = annotation.split(" | ")
+    if first != "Array":
+        if kind_of(value):
+            raise TypeError(f"{name} must be a plain value, not a {type(value).__name__}")
+        return value
+    is_other = value is None if others == ["None"] else others and not kind_of(value)
+    return value if is_other else spec_of(name, value)
+
+
 class Operation(Launcher, Generic[_Parameters]):
     """Decorates a function that checks its arguments and returns a `Problem`.
 
-    Parameters annotated `Array` or `Array | None` reach it as specs. It declares, and never
-    receives, `**keywords: Unpack[Keywords]`.
+    Arrays reach it as specs, through parameters whose annotation begins with `Array`. It declares,
+    and never receives, `**keywords: Unpack[Keywords]`.
     """
 
     def __init__(self, describe: Callable[_Parameters, Problem]) -> None:
@@ -75,12 +86,7 @@ class Operation(Launcher, Generic[_Parameters]):
         described = {}
         for name, value in arguments.items():
             if parameter := self._signature.parameters.get(name):
-                is_array = parameter.annotation == "Array" or (
-                    parameter.annotation == "Array | None" and value is not None
-                )
-                if not is_array and kind_of(value):
-                    raise TypeError(f"{name} must be a plain value, not a {type(value).__name__}")
-                described[name] = spec_of(name, value) if is_array else value
+                described[name] = _received(name, value, parameter.annotation)
         return request_for(self._describe(**described), out, arguments)
 
     def _engine_at(self, site: Site, request: Request) -> Engine:

@@ -148,6 +148,8 @@ class Plan(Launcher):
 class BoundCall:
     """A plan with its arrays and stream. Calling it runs the plan and returns `out`."""
 
+    __slots__ = ("__weakref__", "_call_in_full", "_launches", "_ready", "_watched", "out")
+
     def __init__(
         self, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, stream: Any
     ) -> None:
@@ -157,30 +159,36 @@ class BoundCall:
         out = self.out if plan.outputs else None
         self._call_in_full = functools.partial(plan, *args, **kwargs, out=out, stream=stream)
 
-        self._site, shortcut, arrays, pointers = plan._look_up(args, kwargs, out)
+        site, shortcut, arrays, pointers = plan._look_up(args, kwargs, out)
         operands = shortcut.operands(arrays)
         chosen, others = choose_stream(operands, None if stream is None else stream_handle(stream))
-        self._launches = shortcut.bind(self._site, pointers, chosen)
-        self._is_direct = not others and not any(kind.must_finish for kind, _ in operands)
+        launches = self._launches = shortcut.bind(site, pointers, chosen)
         # An array's library may have moved to another stream by the time of a call.
         self._watched = [
             (kind.stream, array, kind.stream(array))
             for kind, array in operands
             if kind.names_streams
         ]
+        is_direct = not others and not any(kind.must_finish for kind, _ in operands)
+        self._ready = site, is_direct, site.probe, site.probed, launches.handle, chosen
 
     def __call__(self) -> Any:
-        site = self._site
+        site, is_direct, probe, probed, handle, stream = self._ready
         if (
             local.site is not site
-            or site.recording is not None
-            or not self._is_direct
-            or site.probe()
-            or site.probed[0] != site.identity
+            or site.recording
+            or not is_direct
+            or probe()
+            or probed[0] != site.identity
+            or (self._watched and self._has_moved())
         ):
             return self._call_in_full()
-        for stream_of, array, stream in self._watched:
-            if stream_of(array) != stream:
-                return self._call_in_full()
-        self._launches.run()
+        if handle.stream != stream:
+            handle.set_stream(stream)
+        for call, fail, _ in self._launches.calls:  # Launches.run, less the cost of calling it
+            if status := call():
+                fail(status)
         return self.out
+
+    def _has_moved(self) -> bool:
+        return any(stream_of(array) != stream for stream_of, array, stream in self._watched)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from cudnn_ffi._arguments import INT32_MAX
+from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.dtypes import encode
 from cudnn_ffi._cuda.spec import (
     FULL_ALIGNMENT,
@@ -105,9 +106,9 @@ class Program:
     def _add(self, kernel: Kernel) -> None:
         self.steps.append(Step(lambda: [kernel], has_choice=False))
 
-    def call(self, function: str, *arguments: object) -> None:
+    def call(self, function: str, *arguments: object, variant: str = "") -> None:
         """Add a call to the legacy API; `c_arguments` says how arguments are spelled out."""
-        self._add(LegacyCall(self.target, function, arguments))
+        self._add(LegacyCall(self.target, function, arguments, variant))
 
     def execute(self, description: Description) -> None:
         """Add a graph whose places are operands."""
@@ -140,6 +141,16 @@ class Program:
                 self.copy(part, place, alpha, beta)
         else:
             self.call("cudnnTransformTensor", float(alpha), source, float(beta), target)
+
+    def upload(self, values: Sequence[int]) -> Operand:
+        """Integers of the problem itself, copied to scratch memory on every run."""
+        operand = self.scratch([max(len(values), 1)], "int32")
+        if len(set(values)) == 1:
+            self.fill(operand, values[0])
+        elif values:
+            host = driver.ffi.new("int[]", values)
+            self._add(DriverCall("cuMemcpyHtoDAsync_v2", operand, host, operand.spec.nbytes))
+        return operand
 
     def fill(self, operand: Operand, value: float) -> None:
         spec = operand.spec
