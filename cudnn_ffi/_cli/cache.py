@@ -1,0 +1,24 @@
+"""Show the plan cache on disk, or clear it."""
+
+import argparse
+import sys
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--clear", action="store_true", help="delete every entry")
+
+
+def run(args: argparse.Namespace) -> int:
+    from cudnn_ffi._ops.core import disk_cache
+
+    try:
+        if args.clear:
+            disk_cache.trim(0)
+        sizes = [status.st_size for status in disk_cache.entries().values()]
+        print(f"Folder: {disk_cache.folder()}")
+        print(f"Plans:  {len(sizes)}")
+        print(f"Size:   {sum(sizes):,} of {disk_cache.limit():,} bytes")
+    except (OSError, ValueError) as error:
+        print(f"cudnn-ffi: {error}", file=sys.stderr)
+        return 1
+    return 0

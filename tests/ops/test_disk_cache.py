@@ -1,0 +1,96 @@
+import json
+import os
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import pytest
+
+from cudnn_ffi._cli import main
+from cudnn_ffi._ops.core import disk_cache
+from cudnn_ffi._ops.core.engine import Choice
+from cudnn_ffi._ops.core.steps import Saved
+
+CHOICE = Choice(1, [Saved("a kernel", "its job", "x" * 1000)])
+
+
+@pytest.fixture(autouse=True)
+def folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDNN_FFI_CACHE_DIR", str(tmp_path / "my plans"))
+    monkeypatch.delenv("CUDNN_FFI_CACHE_LIMIT", raising=False)
+    return tmp_path / "my plans"
+
+
+def stored(key="key"):
+    disk_cache.write(key, CHOICE)
+    return disk_cache._path(key)
+
+
+def test_an_entry_is_private_json_with_a_format(folder):
+    path = stored()
+    assert disk_cache.read("key") == CHOICE and disk_cache.read("another key") is None
+    assert json.loads(path.read_text())["format"] == 1
+    assert path.stat().st_mode & 0o077 == folder.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: b"",
+        lambda text: text[:-9],
+        lambda text: b"\xff" + text,
+        lambda text: b"[]",
+        lambda text: text.replace(b"xxx", b"xyx"),
+        lambda text: text.replace(b'"format": 1', b'"format": 2'),
+        lambda text: stored("another key").read_bytes(),
+    ],
+)
+def test_a_damaged_or_foreign_entry_is_a_miss(damage):
+    path = stored()
+    path.write_bytes(damage(path.read_bytes()))
+    assert disk_cache.read("key") is None
+
+
+def test_an_entry_that_others_may_write_is_a_miss():
+    stored().chmod(0o666)
+    assert disk_cache.read("key") is None
+
+
+def test_a_folder_that_cannot_be_made_is_no_error(folder):
+    folder.write_text("a file is in the way")
+    stored()
+    assert disk_cache.read("key") is None
+
+
+def test_the_least_recently_used_go_first(monkeypatch):
+    monkeypatch.setenv("CUDNN_FFI_CACHE_LIMIT", "3000")
+    for age, key in enumerate("ab"):
+        os.utime(stored(key), (age, age))
+    disk_cache.read("a")
+    stored("c")
+    assert [key for key in "abc" if disk_cache.read(key)] == ["a", "c"]
+
+
+def test_a_limit_of_0_turns_it_off(monkeypatch, folder):
+    monkeypatch.setenv("CUDNN_FFI_CACHE_LIMIT", "0")
+    stored()
+    assert not folder.exists()
+    monkeypatch.setenv("CUDNN_FFI_CACHE_LIMIT", "1 GB")
+    with pytest.raises(ValueError, match="CUDNN_FFI_CACHE_LIMIT must be a number of bytes"):
+        stored()
+
+
+def write_and_read(_):
+    return all(stored() and disk_cache.read("key") == CHOICE for _ in range(200))
+
+
+def test_processes_never_see_half_an_entry():
+    with ProcessPoolExecutor(3, get_context("fork")) as pool:
+        assert all(pool.map(write_and_read, range(3)))
+
+
+def test_the_command_shows_and_clears_only_entries(capsys, folder):
+    stored()
+    (folder / "notes.txt").write_text("mine")
+    assert main(["cache"]) == 0 and "Plans:  1" in capsys.readouterr().out
+    assert main(["cache", "--clear"]) == 0 and "Plans:  0" in capsys.readouterr().out
+    assert [path.name for path in folder.iterdir()] == ["notes.txt"]
