@@ -53,11 +53,11 @@ def test_one_copy_is_shared(framework, first):
     python("-c", "".join([*steps, steps[0], ONE_COPY]), automatic=True)
 
 
-def test_loading_leaves_cuda_alone():
-    # Otherwise a program could not fork after load().
+def test_importing_leaves_cuda_alone():
+    # Otherwise a program could not fork after the import.
     code = """
 import ctypes, cudnn_ffi
-cudnn_ffi.load().checked.cudnnCreateConvolutionDescriptor
+cudnn_ffi.conv, cudnn_ffi.installations()
 print(ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())))
 """
     not_initialized = 3

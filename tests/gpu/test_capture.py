@@ -1,0 +1,110 @@
+import gc
+import threading
+
+import numpy as np
+import pytest
+
+import cudnn_ffi as cudnn
+from cudnn_ffi import to_device
+from tests.gpu.support import assert_close, convolved, random
+from tests.gpu.test_arrays import W, X, Y, to_pycuda, upload
+
+
+def test_a_replay_works_on_what_the_arrays_hold_now(api):
+    second = random((3, 8, 2, 2), seed=api == "graph")
+    x, w, w2 = (upload("ours", values) for values in (X, W, second))
+    with cudnn.capture() as recording:
+        y = cudnn.conv(cudnn.conv(x, w, api=api), w2, api=api)
+    assert np.isnan(y.get()).all()
+    for scale in (1, -3):
+        x.set(scale * X)
+        recording.replay()
+        assert_close(y, scale * convolved(Y, second))
+
+
+def test_pycuda_kernels_and_bound_calls_are_recorded():
+    x, w = (to_pycuda(values.astype(np.float32)) for values in (X, W))
+    source = "__global__ void twice(float *y) { y[threadIdx.x] *= 2; }"
+    twice = pytest.importorskip("pycuda.compiler").SourceModule(source).get_function("twice")
+    stream = pytest.importorskip("pycuda.driver").Stream()
+    step = cudnn.conv.plan(x, w).bind(x, w, stream=stream)
+    with cudnn.capture(stream) as recording:
+        twice(step().gpudata, block=(Y.size, 1, 1), stream=stream)
+    recording.replay()
+    stream.synchronize()
+    assert_close(step.out, 2 * Y)
+
+
+def test_pytorch_tensors_are_recorded():
+    x, w = upload("torch", X), upload("torch", W)
+    with cudnn.capture() as recording:
+        y = cudnn.conv(x, w)
+    x *= 2
+    recording.replay()
+    assert_close(y, 2 * Y)
+
+
+def test_a_recording_keeps_alive_all_that_it_uses():
+    with_copies = to_device(W, "float32", layout="NHWC")
+    x = upload("ours", X)
+    with cudnn.capture() as recording:
+        y = cudnn.conv(x, with_copies)
+    del x, with_copies
+    gc.collect()
+    large, w = to_device(np.zeros((512, 4, 64, 64), np.float32)), upload("ours", W)
+    cudnn.conv(large, w, out=cudnn.DeviceArray((512, 8, 62, 62), "float32", layout="NHWC"))
+    _squatters = [to_device(np.full(X.shape, np.nan, np.float32)) for _ in range(8)]
+    recording.replay()
+    assert_close(y, Y)
+
+
+def test_objects_may_be_collected_during_a_capture_on_any_thread():
+    x, w = upload("ours", X), upload("ours", W)
+    leftovers = [upload("ours", X)]
+    worker = threading.Thread(target=lambda: leftovers.append(cudnn.conv.plan(x, w).bind(x, w)))
+    worker.start(), worker.join()
+    with cudnn.capture() as recording:
+        collector = threading.Thread(target=lambda: (leftovers.pop(), gc.collect()))
+        collector.start(), collector.join()
+        leftovers.clear()
+        y = cudnn.conv(x, w)
+    recording.replay()
+    assert_close(y, Y)
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (lambda x, w: x.get(), "cannot be read"),
+        (lambda x, w: cudnn.conv(x, w, stride=3, tune=True), "tuning cannot be captured"),
+        (lambda x, w: cudnn.conv(x, w, stream=0), "another stream"),
+        (lambda x, w: cudnn.capture().__enter__(), "already capturing"),
+    ],
+)
+def test_what_cannot_be_captured_says_so(action, message):
+    x, w = upload("ours", X), upload("ours", W)
+    with pytest.raises(cudnn.CaptureError, match=message), cudnn.capture() as recording:
+        action(x, w)
+    with pytest.raises(cudnn.CaptureError, match="nothing to replay"):
+        recording.replay()
+    assert_close(cudnn.conv(x, w), Y)
+
+
+def test_waiting_in_the_block_is_explained():
+    x, w = (to_pycuda(values.astype(np.float32)) for values in (X, W))
+    driver = pytest.importorskip("pycuda.driver")
+    stream = driver.Stream()
+    with pytest.raises(cudnn.CaptureError, match="waiting for the GPU"), cudnn.capture(stream):
+        with pytest.raises(driver.Error):
+            stream.synchronize()
+    assert_close(cudnn.conv(x, w), Y)
+
+
+def test_use_after_close_and_the_default_stream():
+    with cudnn.capture() as recording:
+        pass
+    recording.close()
+    with pytest.raises(cudnn.CaptureError, match="closed"):
+        recording.replay()
+    with pytest.raises(cudnn.CaptureError, match="default stream"):
+        cudnn.capture(0)

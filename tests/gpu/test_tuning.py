@@ -1,0 +1,65 @@
+"""Tuning, and the plan cache that keeps its results."""
+
+import io
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import cudnn_ffi as cudnn
+from cudnn_ffi._ops.core import search, tuning
+from tests.gpu.support import assert_close
+from tests.gpu.test_arrays import W, X, Y, upload
+
+
+def tune_afresh(**keywords):
+    """Tune and run on a new thread, which has no plan in memory."""
+
+    def work():
+        x, w = upload("ours", X), upload("ours", W)
+        plan = cudnn.conv.plan(x, w, tune=True, **keywords)
+        assert_close(plan(x, w), Y)
+        return plan.engine
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+def test_a_tuned_plan_comes_back_without_a_search(api, plan_cache, monkeypatch):
+    engine = tune_afresh(api=api)
+    assert len(list(plan_cache.iterdir())) == 1
+    monkeypatch.delattr(search.Search, "along")
+    assert tune_afresh(api=api) == engine
+
+
+@pytest.mark.parametrize("damage", ["truncated", "edited", "foreign"])
+def test_a_damaged_entry_is_rebuilt(damage, plan_cache):
+    tune_afresh(stride=1, deterministic=True)
+    (other,) = plan_cache.iterdir()
+    tune_afresh()
+    (path,) = set(plan_cache.iterdir()) - {other}
+    text = path.read_text()
+    bad = {
+        "truncated": text[:99],
+        "edited": text.replace("engine ", "engine 1"),
+        "foreign": other.read_text(),
+    }
+    path.write_text(bad[damage])
+    tune_afresh()
+    assert path.read_text() != bad[damage]
+    assert json.loads(path.read_text())["key"] == json.loads(text)["key"]
+
+
+def test_a_cache_that_cannot_be_written_is_no_error(plan_cache):
+    plan_cache.write_text("a file is in the way")
+    assert tune_afresh().startswith("graph")
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_progress_is_shown_on_a_terminal_only(is_terminal, monkeypatch):
+    monkeypatch.setattr(tuning, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
+    screen.isatty = lambda: is_terminal
+    tune_afresh()
+    assert ("tuning conv" in screen.getvalue()) == is_terminal
