@@ -1,0 +1,312 @@
+"""Recurrent networks: plain RNNs, LSTMs and GRUs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from cudnn_ffi._arguments import INT32_MAX, Ints, flag, real
+from cudnn_ffi._cuda.arrays import Array
+from cudnn_ffi._cuda.dtypes import HALVES
+from cudnn_ffi._cuda.spec import FULL_ALIGNMENT, TensorSpec, like
+from cudnn_ffi._descriptors.dropout import DropoutDescriptor, check_state
+from cudnn_ffi._descriptors.rnn import ALGORITHMS, MAX_STEPS, RNNDescriptor
+from cudnn_ffi._descriptors.rnn_model import RNN, check_model
+from cudnn_ffi._ops.core.operand import Operand
+from cudnn_ffi._ops.core.operation import Operation
+from cudnn_ffi._ops.core.problem import (
+    RESERVE,
+    UNSIZED_RESERVE,
+    Keywords,
+    Problem,
+    Request,
+    Route,
+    check_dtype,
+    check_spec,
+)
+from cudnn_ffi._ops.core.program import Program, unsupported
+from cudnn_ffi._ops.core.search import Search
+from cudnn_ffi._ops.sequences.batches import parse_lengths, steps_and_batch, steps_first
+from cudnn_ffi._ops.sequences.rnn_calls import DROPOUT_STATE, Calls, CallsV7, CallsV8
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_SEQUENCES = "x", "y", "dx", "dy"
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a forward pass and its backward pass have in common."""
+
+    model: RNN
+    x: TensorSpec
+    lengths: tuple[int, ...] | None
+    batch_first: bool
+    dropout: float
+
+    @property
+    def y(self) -> TensorSpec:
+        return like(self.x, (*self.x.shape[:-1], self.model.output_size))
+
+    def states(self, hidden: str, cell: str) -> dict[str, TensorSpec]:
+        """The specs of the states that the model has, under these names."""
+        model, batch = self.model, steps_and_batch(self.x, self.batch_first)[1:]
+        axes = model.num_layers * (1 + model.bidirectional), *(batch if self.x.ndim == 3 else ())
+        sizes = {hidden: model.proj_size or model.hidden_size}
+        if model.cell == "lstm":
+            sizes[cell] = model.hidden_size
+        return {name: TensorSpec((*axes, size), self.x.dtype) for name, size in sizes.items()}
+
+    def check_states(self, **pair: TensorSpec | None) -> None:
+        expected = self.states(*pair)
+        for name, spec in pair.items():
+            if name in expected:
+                check_spec(name, spec, expected[name].shape, self.x.dtype)
+            elif spec:
+                raise ValueError(f"{name} is for cell 'lstm', not {self.model.cell!r}")
+
+    def algorithms(self, training: bool) -> list[str]:
+        """Persistent kernels keep the weights on the chip. They lead where they tend to win."""
+        model, (_, batch) = self.model, steps_and_batch(self.x, self.batch_first)
+        standard, static, small = ALGORITHMS
+        if self.lengths or self.dropout or model.proj_size or self.x.dtype == "float64":
+            return [standard]
+        fits = (128 if training else 192) * (2 if len(model.gates) == 1 else 1)
+        lead = [small] if model.hidden_size <= fits else []
+        is_simple = model.num_layers == 1 and not model.bidirectional and model.cell != "gru"
+        is_round = model.hidden_size % 128 == model.input_size % 128 == batch % 8 == 0
+        if self.x.dtype in HALVES and is_simple and is_round and batch <= 128:
+            return [*lead, static, standard]
+        return [*lead, standard, static]
+
+    def calls(self, program: Program, algorithm: str, training: bool) -> Calls:
+        library, allow_tf32, state = (
+            program.library,
+            program.options.allow_tf32,
+            program.get(DROPOUT_STATE),
+        )
+
+        def describe(state_address: int) -> RNNDescriptor:
+            dropout = DropoutDescriptor(self.dropout, library=library) if self.dropout else None
+            if dropout and state and state_address:
+                dropout._draw_from(state_address, state.spec.nbytes)
+            return RNNDescriptor(
+                self.model,
+                self.x.dtype,
+                dropout=dropout,
+                algorithm=algorithm,
+                allow_tf32=allow_tf32,
+                library=library,
+            )
+
+        if state and program.target.handle:
+            check_state(state.spec, program.target.handle)
+        program.needs_trial = algorithm != "standard"  # whether it fits shows only when it runs
+        steps, batch = steps_and_batch(self.x, self.batch_first)
+        api = CallsV8 if library.features.rnn_v8 else CallsV7
+        return api(program, describe, steps, self.lengths or (steps,) * batch, training)
+
+    @contextlib.contextmanager
+    def operands(self, program: Program, problem: Problem) -> Iterator[dict[str, Operand]]:
+        """Dense stand-ins for the arrays of numbers, with zeros where cuDNN needs them."""
+        staged, inputs = {}, problem.inputs()
+        with contextlib.ExitStack() as results:
+            for name in (name for name in program.specs if name not in (RESERVE, DROPOUT_STATE)):
+                operand = program[name]
+                if name in _SEQUENCES:
+                    operand = steps_first(operand, self.batch_first)
+                if name in inputs:
+                    staged[name] = program.dense(operand)
+                    continue
+                staged[name] = results.enter_context(program.dense_result(operand))
+                if name == "dw" or (self.lengths and name in _SEQUENCES):
+                    program.fill(staged[name], 0)
+            yield staged
+
+
+def _pass_states(program: Program, **sources: str) -> None:
+    """With no steps, each state comes out as it went in."""
+    for name, source in sources.items():
+        if name in program.specs and source in program.specs:
+            program.copy(program[source], program[name])
+
+
+def _marked_size(calls: Calls) -> int:
+    """The size of the reserve. Its remainder tells the backward pass which algorithm filled it."""
+    padding = -calls.reserve_size % FULL_ALIGNMENT
+    return calls.reserve_size + padding + ALGORITHMS.index(calls.net.algorithm)
+
+
+@dataclass(frozen=True)
+class Rnn(Problem):
+    x: TensorSpec
+    w: TensorSpec
+    hx: TensorSpec | None
+    cx: TensorSpec | None
+    dropout_state: TensorSpec | None
+    run: Run
+    training: bool
+
+    def updates(self) -> tuple[str, ...]:
+        return (DROPOUT_STATE,) if self.dropout_state else ()
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        reserve = {RESERVE: UNSIZED_RESERVE} if self.training else {}
+        return {"y": self.run.y} | self.run.states("hy", "cy") | reserve
+
+    def empty(self, program: Program) -> None:
+        super().empty(program)
+        _pass_states(program, hy="hx", cy="cx")
+
+    def routes(self) -> Sequence[Route]:
+        algorithms = self.run.algorithms(self.training)
+        return [Route("legacy", partial(self._lower, algorithm)) for algorithm in algorithms]
+
+    def _lower(self, algorithm: str, program: Program) -> None:
+        calls = self.run.calls(program, algorithm, self.training)
+        with self.run.operands(program, self) as operands:
+            if self.training:
+                operands[RESERVE] = program.reserve(_marked_size(calls))
+            calls.forward(operands)
+        if self.training and program.needs_trial:
+            problem = self.backward("x", program.specs)
+            request = Request(problem, tuple(problem.outputs().items()), program.options)
+            if not next(iter(Search(request, program.target)), None):
+                unsupported(f"{algorithm} has no backward pass for these sizes")
+
+    def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
+        if not self.training:
+            raise ValueError("rnn has gradients only in training")
+        y, reserve = outputs["y"], outputs[RESERVE]
+        return RnnBackward(
+            like(y), self.x, self.w, y, reserve, self.hx, self.cx, None, None, self.run
+        )
+
+
+@dataclass(frozen=True)
+class RnnBackward(Problem):
+    dy: TensorSpec
+    x: TensorSpec
+    w: TensorSpec
+    y: TensorSpec
+    reserve: TensorSpec
+    hx: TensorSpec | None
+    cx: TensorSpec | None
+    dhy: TensorSpec | None
+    dcy: TensorSpec | None
+    run: Run
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {"dx": like(self.x), "dw": like(self.w)} | self.run.states("dhx", "dcx")
+
+    def empty(self, program: Program) -> None:
+        super().empty(program)
+        _pass_states(program, dhx="dhy", dcx="dcy")
+
+    def legacy(self, program: Program) -> None:
+        algorithm = dict(enumerate(ALGORITHMS)).get(self.reserve.size % FULL_ALIGNMENT)
+        if algorithm not in self.run.algorithms(training=True):
+            raise ValueError(_FOREIGN_RESERVE)
+        calls = self.run.calls(program, algorithm, training=True)
+        if self.reserve.size != _marked_size(calls):
+            raise ValueError(_FOREIGN_RESERVE)
+        with self.run.operands(program, self) as operands:
+            # cuDNN alters the reserve, so a second backward pass would be wrong without a copy.
+            operands[RESERVE] = program.scratch(self.reserve.shape, "uint8")
+            program.copy(program[RESERVE], operands[RESERVE])
+            calls.backward(operands)
+
+
+_FOREIGN_RESERVE = "reserve is not from rnn(training=True) with these shapes and keywords"
+
+
+def _checked_run(
+    x: TensorSpec,
+    w: TensorSpec,
+    model: RNN,
+    lengths: Ints | None,
+    batch_first: bool,
+    dropout: float,
+    training: bool,
+) -> Run:
+    check_model(model)
+    check_dtype("x", x)
+    steps, batch = steps_and_batch(x, batch_first := flag("batch_first", batch_first))
+    check_spec("x", x, (*x.shape[:-1], model.input_size), x.dtype)
+    check_spec("w", w, [model.weight_count], x.dtype)
+    widest = max(model.input_size, model.output_size, model.hidden_size)
+    if steps > MAX_STEPS or steps * batch * widest > INT32_MAX:
+        raise ValueError(
+            f"x of shape {x.shape} is too long for cuDNN, which takes {MAX_STEPS} steps and "
+            "2**31 elements: run it in parts, and pass the states on"
+        )
+    if not 0 <= real("dropout", dropout) < 1:
+        raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
+    dropout = float(dropout) if training and model.num_layers > 1 else 0.0
+    return Run(model, x, parse_lengths(lengths, steps, batch), batch_first, dropout)
+
+
+@Operation
+def rnn(
+    x: Array,
+    w: Array,
+    hx: Array | None = None,
+    cx: Array | None = None,
+    *,
+    model: RNN,
+    lengths: Ints | None = None,
+    batch_first: bool = False,
+    dropout: float = 0.0,
+    dropout_state: Array | None = None,
+    training: bool = False,
+    **keywords: Unpack[Keywords],
+) -> Problem:
+    """Run `model`, with the flat weights `w`, over `x` of shape (steps, batch, features).
+
+    The result is (y, hy), then cy for an LSTM, then reserve in `training`. States are
+    (layers * directions, batch, size), and start as zeros by default. `lengths` gives each
+    sequence's steps, in any order; past them y is zero. In training, `dropout` acts between layers
+    and advances `dropout_state`, a result of `dropout_state(seed)`.
+    """
+    training = flag("training", training)
+    run = _checked_run(x, w, model, lengths, batch_first, dropout, training)
+    run.check_states(hx=hx, cx=cx)
+    if run.dropout and dropout_state is None:
+        raise ValueError("dropout needs dropout_state=cudnn_ffi.dropout_state(seed) in training")
+    return Rnn(x, w, hx, cx, dropout_state, run, training)
+
+
+@Operation
+def rnn_backward(
+    dy: Array,
+    x: Array,
+    w: Array,
+    y: Array,
+    reserve: Array,
+    hx: Array | None = None,
+    cx: Array | None = None,
+    dhy: Array | None = None,
+    dcy: Array | None = None,
+    *,
+    model: RNN,
+    lengths: Ints | None = None,
+    batch_first: bool = False,
+    dropout: float = 0.0,
+    **keywords: Unpack[Keywords],
+) -> Problem:
+    """The gradients (dx, dw, dhx) of `rnn` in training, then dcx for an LSTM.
+
+    `y` and `reserve` are its results; `hx`, `cx` and the keywords are as it had them. `dhy` and
+    `dcy` are the gradients of the final states, zeros by default.
+    """
+    run = _checked_run(x, w, model, lengths, batch_first, dropout, training=True)
+    run.check_states(hx=hx, cx=cx)
+    run.check_states(dhy=dhy, dcy=dcy)
+    check_spec("dy", dy, run.y.shape, x.dtype)
+    check_spec("y", y, run.y.shape, x.dtype)
+    check_spec("reserve", reserve, [reserve.size], "uint8")
+    return RnnBackward(dy, x, w, y, reserve, hx, cx, dhy, dcy, run)

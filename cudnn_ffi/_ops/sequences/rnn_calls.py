@@ -1,0 +1,165 @@
+"""The calls of a recurrent network, in the v8 API and in that of cuDNN 7."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from cudnn_ffi import enums
+from cudnn_ffi._cuda.dtypes import DATA_TYPES
+from cudnn_ffi._descriptors.rnn import RNNDataDescriptor, RNNDescriptor
+from cudnn_ffi._descriptors.tensor import FilterDescriptor
+from cudnn_ffi._ops.core.kernels import Addresses, Launch, LegacyCall, Workspace
+from cudnn_ffi._ops.core.operand import Operand
+from cudnn_ffi._ops.core.program import Program, unsupported
+from cudnn_ffi._ops.sequences.batches import describe_3d
+
+DROPOUT_STATE = "dropout_state"
+
+Operands = Mapping[str, Operand]
+"""Dense operands, steps first, by name. cuDNN takes a state that is absent as zeros."""
+
+Describe = Callable[[int], RNNDescriptor]
+"""Describes the network, given the address of its dropout state or 0."""
+
+
+class _DroppingCall(LegacyCall):
+    """The descriptor holds the address of the dropout state, so each binding has its own."""
+
+    def __init__(self, calls: Calls, function: str, arguments: Sequence[object]) -> None:
+        self._call = partial(LegacyCall, calls.program.target, function)
+        self._describe, self._rest = calls.describe, arguments
+        super().__init__(
+            calls.program.target, function, (calls.net, *arguments), calls.net.algorithm
+        )
+
+    def bind(self, addresses: Addresses) -> Launch:
+        net = self._describe(addresses.buffers[DROPOUT_STATE])
+        return self._call((net, *self._rest)).bind(addresses)
+
+
+class Calls:
+    """`forward` and `backward` add calls to a program; `backward` adds to dw and alters reserve."""
+
+    def __init__(
+        self, program: Program, describe: Describe, steps: int, lengths: Sequence[int], train: bool
+    ) -> None:
+        self.net = net = describe(0)
+        model, dtype, library = net.model, net.dtype, program.library
+        self.program, self.describe, self.train = program, describe, train
+        self.steps, self.lengths = steps, lengths
+        batch, depth = len(lengths), model.num_layers * (1 + model.bidirectional)
+        layout = "seq_major_unpacked" if min(lengths) < steps else "seq_major_packed"
+        self.xs, self.ys = (
+            RNNDataDescriptor(
+                (steps, batch, features), dtype, lengths=lengths, layout=layout, library=library
+            )
+            for features in (model.input_size, model.output_size)
+        )
+        self.h = describe_3d(library, (depth, batch, model.proj_size or model.hidden_size), dtype)
+        self.c = describe_3d(library, (depth, batch, model.hidden_size), dtype)
+        self.weight_size, workspace_size, self.reserve_size = self._sizes()
+        self.workspace = Workspace(workspace_size)
+        if self.weight_size != model.weight_count * DATA_TYPES[dtype].itemsize:
+            unsupported(
+                f"this release lays the weights out differently, in {self.weight_size} bytes"
+            )
+
+    def _sizes(self) -> tuple[int, int, int]:
+        """The bytes of the weights, the workspace and the reserve."""
+        raise NotImplementedError
+
+    def forward(self, at: Operands) -> None:
+        raise NotImplementedError
+
+    def backward(self, at: Operands) -> None:
+        raise NotImplementedError
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if DROPOUT_STATE in self.program.specs:
+            call = _DroppingCall(self, function, arguments)
+            self.program.choose(lambda: [call])
+        else:
+            self.program.call(function, self.net, *arguments, variant=self.net.algorithm)
+
+
+class CallsV8(Calls):
+    @property
+    def _mode(self) -> object:
+        return enums.ForwardMode.TRAINING if self.train else enums.ForwardMode.INFERENCE
+
+    def _sizes(self) -> tuple[int, int, int]:
+        program, workspace = self.program, self.program.library.ffi.new("size_t *")
+        reserve = program.size(
+            "cudnnGetRNNTempSpaceSizes", self.net, self._mode, self.xs, workspace
+        )
+        return program.size("cudnnGetRNNWeightSpaceSize", self.net), workspace[0], reserve
+
+    def _spaces(self, at: Operands, weights: str) -> tuple[object, ...]:
+        return self.weight_size, at[weights], self.workspace, self.reserve_size, at.get("reserve")
+
+    def forward(self, at: Operands) -> None:
+        self._call(
+            "cudnnRNNForward",
+            *(self._mode, self.program.upload(self.lengths), self.xs, at["x"], self.ys, at["y"]),
+            *(self.h, at.get("hx"), at["hy"], self.c, at.get("cx"), at.get("cy")),
+            *self._spaces(at, "w"),
+        )
+
+    def backward(self, at: Operands) -> None:
+        lengths = self.program.upload(self.lengths)
+        self._call(
+            "cudnnRNNBackwardData_v8",
+            *(lengths, self.ys, at["y"], at["dy"], self.xs, at["dx"]),
+            *(self.h, at.get("hx"), at.get("dhy"), at["dhx"]),
+            *(self.c, at.get("cx"), at.get("dcy"), at.get("dcx")),
+            *self._spaces(at, "w"),
+        )
+        self._call(
+            "cudnnRNNBackwardWeights_v8",
+            *(enums.WgradMode.ADD, lengths, self.xs, at["x"], self.h, at.get("hx")),
+            *(self.ys, at["y"], *self._spaces(at, "dw")),
+        )
+
+
+class CallsV7(Calls):
+    def _sizes(self) -> tuple[int, int, int]:
+        program, net, library = self.program, self.net, self.program.library
+        self.w = FilterDescriptor((net.model.weight_count, 1, 1), net.dtype, library=library)
+        step = describe_3d(library, (len(self.lengths), net.model.input_size, 1), net.dtype)
+        steps = self.steps, [step.handle] * self.steps
+        weights = library.ffi.new("size_t *")
+        program.ask("cudnnGetRNNParamsSize", net, step, weights, net._data_type(net.dtype))
+        workspace = program.size("cudnnGetRNNWorkspaceSize", net, *steps)
+        reserve = program.size("cudnnGetRNNTrainingReserveSize", net, *steps) if self.train else 0
+        return weights[0], workspace, reserve
+
+    def _states(self, at: Operands, hidden: str, cell: str) -> tuple[object, ...]:
+        return self.h, at.get(hidden), self.c, at.get(cell)
+
+    def _spaces(self, at: Operands) -> tuple[object, ...]:
+        return (
+            (self.workspace, at["reserve"], self.reserve_size) if self.train else (self.workspace,)
+        )
+
+    def forward(self, at: Operands) -> None:
+        self._call(
+            "cudnnRNNForwardTrainingEx" if self.train else "cudnnRNNForwardInferenceEx",
+            *(self.xs, at["x"], *self._states(at, "hx", "cx"), self.w, at["w"]),
+            *(self.ys, at["y"], *self._states(at, "hy", "cy")),
+            *[None] * 8,  # reserved for attention
+            *self._spaces(at),
+        )
+
+    def backward(self, at: Operands) -> None:
+        self._call(
+            "cudnnRNNBackwardDataEx",
+            *(self.ys, at["y"], self.ys, at["dy"], None, None, *self._states(at, "dhy", "dcy")),
+            *(self.w, at["w"], *self._states(at, "hx", "cx"), self.xs, at["dx"]),
+            *(*self._states(at, "dhx", "dcx"), None, None, *self._spaces(at)),
+        )
+        self._call(
+            "cudnnRNNBackwardWeightsEx",
+            *(self.xs, at["x"], self.h, at.get("hx"), self.ys, at["y"], self.workspace),
+            *(self.w, at["dw"], at["reserve"], self.reserve_size),
+        )

@@ -1,0 +1,165 @@
+import numpy as np
+import pytest
+
+import cudnn_ffi as cudnn
+from cudnn_ffi import to_device
+from tests.gpu.support import assert_close, functional, leaf, random, torch
+
+LABELS = [[1, 2, 2, 5], [3], [], [4, 4, 4]]
+LENGTHS = [9, 4, 6, 5]  # the last has not one step to spare
+
+
+def reference(x, labels, lengths=None, dy=None):
+    """The losses, and the gradient of their weighted sum, by PyTorch on the CPU."""
+    logits, flat = leaf(x), torch.tensor([n for row in labels for n in row], dtype=torch.int64)
+    lengths, counts = lengths or [len(x)] * len(labels), [len(row) for row in labels]
+    y = functional.ctc_loss(
+        logits.log_softmax(2), flat, lengths, counts, reduction="none", zero_infinity=True
+    )
+    y.backward(torch.ones_like(y) if dy is None else torch.tensor(dy))
+    return y.detach().numpy(), logits.grad.numpy()
+
+
+def on_gpu(labels, lengths):
+    flat = [label for row in labels for label in row]
+    return [to_device(values, "int32") for values in (flat, [len(row) for row in labels], lengths)]
+
+
+def check(results, expected, dtype="float32"):
+    for actual, values in zip(results, expected, strict=True):
+        assert_close(actual, values, dtype)
+
+
+@pytest.mark.parametrize("lengths", [None, LENGTHS])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_loss_and_gradient_from_logits(dtype, lengths):
+    x = random((9, 4, 6), dtype) + 3  # neither probabilities nor their logarithms
+    expected, logits = reference(x, LABELS, lengths), to_device(x, dtype)
+    assert_close(cudnn.ctc_loss(logits, LABELS, lengths=lengths), expected[0], dtype)
+    first = cudnn.ctc_loss.plan(logits, LABELS, lengths=lengths, training=True)
+    for plan in (first, *first.alternatives()):
+        check(plan(logits), expected, dtype)
+
+
+def test_the_blank_is_class_0():
+    x = np.zeros((3, 1, 4), np.float32)
+    x[:, 0, 0] = 2
+    blank = np.exp(2) / (np.exp(2) + 3)
+    assert_close(cudnn.ctc_loss(to_device(x), [[]]), np.array([-3 * np.log(blank)]))
+
+
+def test_every_form_of_labels():
+    x = random((9, 4, 6))
+    flat, counts, lengths = on_gpu(LABELS, LENGTHS)
+    padded = np.array([row + [-1] * (4 - len(row)) for row in LABELS])
+    for arguments in (
+        (padded, counts.get(), np.array(LENGTHS)),
+        (flat.get(), counts.get(), LENGTHS),
+        (LABELS, None, lengths),
+        (flat, counts.get(), LENGTHS),
+        (flat, counts, lengths),
+    ):
+        results = cudnn.ctc_loss(to_device(x, "float32"), *arguments, training=True)
+        check(results, reference(x, LABELS, LENGTHS))
+
+
+def test_no_labels_at_all_on_the_gpu():
+    x = random((4, 2, 3))
+    results = cudnn.ctc_loss(to_device(x, "float32"), *on_gpu([[], []], [4, 2]), training=True)
+    check(results, reference(x, [[], []], [4, 2]))
+
+
+def test_the_gradient_past_a_length_is_zero():
+    x = random((9, 4, 6))
+    expected, dirty = reference(x, LABELS, LENGTHS), to_device(np.full(x.shape, 7, np.float32))
+    for index, length in enumerate(LENGTHS):
+        x[length:, index] = np.nan
+    logits = to_device(x, "float32")
+    check(cudnn.ctc_loss(logits, LABELS, None, LENGTHS, training=True, out=(None, dirty)), expected)
+    assert not any(dirty.get()[length:, index].any() for index, length in enumerate(LENGTHS))
+
+
+def test_labels_on_the_gpu_that_cannot_fit_count_as_zero():
+    x, labels = random((4, 2, 5)), [[1, 1, 1], [2, 3]]
+    results = cudnn.ctc_loss(to_device(x, "float32"), *on_gpu(labels, [4, 4]), training=True)
+    check(results, reference(x, labels))
+
+
+@pytest.mark.parametrize("count", [31, 32, 128, 255])
+def test_long_labels(count):
+    x = random((count + 60, 2, 50), "float64")
+    labels = np.random.default_rng(count).integers(1, 50, (2, count)).tolist()
+    check(cudnn.ctc_loss(to_device(x), labels, training=True), reference(x, labels), "float64")
+
+
+def test_256_labels_are_refused():
+    with pytest.raises(ValueError, match="cuDNN takes 255"):
+        cudnn.ctc_loss(to_device(np.zeros((600, 1, 3), np.float32)), [[1, 2] * 128])
+
+
+def test_a_large_batch():
+    x, labels = random((6, 3000, 5)), [[1 + n % 4, 1 + n % 3] for n in range(3000)]
+    check(cudnn.ctc_loss(to_device(x, "float32"), labels, training=True), reference(x, labels))
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_backward(dtype, batch_first):
+    x, dy = random((9, 4, 6), dtype), random(4, dtype)
+    axes = (1, 0, 2) if batch_first else (0, 1, 2)
+    expected = reference(x, LABELS, LENGTHS, dy)[1].transpose(axes)
+    logits, weights = to_device(x.transpose(axes), dtype), to_device(dy, dtype)
+    plan = cudnn.ctc_loss.plan(
+        logits, LABELS, None, LENGTHS, batch_first=batch_first, training=True
+    )
+    gradient = plan(logits).gradient
+    assert_close(plan.backward()(weights, gradient), expected, dtype)
+    cudnn.ctc_loss_backward(weights, gradient, batch_first=batch_first, out=gradient)
+    assert_close(gradient, expected, dtype)
+
+
+def test_one_sequence_needs_no_batch_axis():
+    x = random((7, 1, 5))
+    y, dx = reference(x, [[1, 3]])
+    results = cudnn.ctc_loss(to_device(x[:, 0], "float32"), [1, 3], training=True)
+    check(results, (y[0], dx[:, 0]))
+    assert_close(cudnn.ctc_loss_backward(*results), y[0] * dx[:, 0])
+
+
+@pytest.mark.parametrize(("shape", "labels"), [((5, 0, 3), []), ((0, 2, 3), [[], []])])
+def test_empty_input(shape, labels):
+    results = cudnn.ctc_loss(to_device(np.zeros(shape, np.float32)), labels, training=True)
+    check(results, (np.zeros(shape[1]), np.zeros(shape)))
+
+
+def test_deterministic_and_tuned():
+    x, labels = random((40, 8, 4)), [[1, 2, 3] * 4] * 8
+    logits, counts = to_device(x, "float32"), on_gpu(labels, [40] * 8)
+    runs = [cudnn.ctc_loss(logits, labels, training=True, deterministic=True) for _ in range(3)]
+    assert len({run.gradient.get().tobytes() for run in runs}) == 1
+    assert_close(cudnn.ctc_loss(logits, *counts, training=True, tune=True).y, runs[0].y)
+
+
+def test_a_recording_keeps_host_labels_and_follows_gpu_labels():
+    x, others = random((9, 4, 6)), [[5], [1, 2], [3, 3, 1], [2, 4]]
+    logits, counts = to_device(x, "float32"), on_gpu(LABELS, LENGTHS)
+    with cudnn.capture() as recording:
+        fixed = cudnn.ctc_loss(logits, LABELS, lengths=LENGTHS, training=True)
+        moving = cudnn.ctc_loss(logits, *counts, training=True)
+    for array, new in zip(counts, on_gpu(others, [3, 9, 7, 2]), strict=True):
+        array.set(new.get())
+    recording.replay()
+    check(fixed, reference(x, LABELS, LENGTHS))
+    check(moving, reference(x, others, [3, 9, 7, 2]))
+
+
+def test_the_calls_of_cudnn_7(monkeypatch):
+    """Later releases still have them, so hiding the newer ones sends us down that road."""
+    monkeypatch.setattr(cudnn.load().features, "ctc_loss_v8", False)
+    x = random((10, 4, 7))  # a shape of its own, which no cached plan has
+    logits = to_device(x, "float32")
+    plan = cudnn.ctc_loss.plan(logits, LABELS, lengths=LENGTHS, training=True)
+    assert "cudnnCTCLoss " in plan.engine
+    check(plan(logits), reference(x, LABELS, LENGTHS))
+    with pytest.raises(cudnn.CaptureError, match="cannot be captured"), cudnn.capture():
+        plan(logits)
