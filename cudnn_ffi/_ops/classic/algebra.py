@@ -1,0 +1,183 @@
+"""Arithmetic on operands, from which element-wise operations and their gradients are built."""
+
+from __future__ import annotations
+
+import contextlib
+
+from cudnn_ffi import enums
+from cudnn_ffi._cuda.dtypes import compute_dtype
+from cudnn_ffi._cuda.spec import TensorSpec, like, memory_order
+from cudnn_ffi._descriptors.activation import ActivationDescriptor
+from cudnn_ffi._descriptors.arithmetic import OpTensorDescriptor, ReduceTensorDescriptor
+from cudnn_ffi._descriptors.base import MAX_RANK
+from cudnn_ffi._descriptors.geometry import Shape
+from cudnn_ffi._ops.classic.staging import merged, pieces, sliced, with_rank
+from cudnn_ffi._ops.core.kernels import Workspace
+from cudnn_ffi._ops.core.operand import Operand
+from cudnn_ffi._ops.core.program import Program
+
+# What leaves a reduction unchanged. It is also the result for no elements.
+IDENTITIES = {"sum": 0, "norm1": 0, "norm2": 0, "absmax": 0, "prod": 1, "prod_nonzero": 1}
+
+
+class Algebra:
+    """Adds steps to a program. Inputs broadcast; results go to `out`, else to scratch memory.
+
+    All operands have one rank.
+    """
+
+    def __init__(self, program: Program, model: TensorSpec) -> None:
+        self.program = program
+        self._model = model
+
+    def __getitem__(self, name: str) -> Operand:
+        return with_rank(self.program[name], self._model.ndim)
+
+    def scratch(self, shape: Shape, dtype: str = "") -> Operand:
+        """With its axes in the model's memory order."""
+        spec = like(self._model, shape, dtype)
+        return self.program.scratch((spec.size,), spec.dtype).view(shape, spec.strides)
+
+    def op(
+        self,
+        op: str,
+        a: Operand,
+        b: Operand | None = None,
+        alpha: float = 1.0,
+        beta: float = 1.0,
+        *,
+        out: Operand | None = None,
+        accumulate: bool = False,
+    ) -> Operand:
+        """op(alpha * a, beta * b)."""
+        b = b or a
+        out = out or self.scratch(tuple(map(max, a.shape, b.shape)))
+        if a.shape != out.shape:  # cuDNN broadcasts only b, but every op commutes
+            a, b, alpha, beta = b, a, beta, alpha
+        if a.shape != out.shape:
+            a = self.broadcast(a, self.scratch(out.shape))
+        descriptor = OpTensorDescriptor(op, out.dtype, library=self.program.library)
+        for y, left, right in pieces(out, a, b):
+            self.program.call(
+                "cudnnOpTensor", descriptor, alpha, left, beta, right, float(accumulate), y
+            )
+        return out
+
+    def scale(self, x: Operand, factor: float, out: Operand) -> Operand:
+        for target, source in pieces(out, x):
+            self.program.copy(source, target, factor)
+        return out
+
+    def fill(self, out: Operand, value: float) -> Operand:
+        for (piece,) in pieces(out):
+            self.program.fill(piece, value)
+        return out
+
+    def broadcast(self, x: Operand, out: Operand, factor: float = 1.0) -> Operand:
+        return self.op("add", self.fill(out, 0), x, beta=factor, out=out)
+
+    def where_positive(self, test: Operand, x: Operand) -> Operand:
+        """x where test > 0, else 0: the gradient of a ReLU. Both have the shape of the result."""
+        relu, out = (
+            ActivationDescriptor("relu", library=self.program.library),
+            self.scratch(x.shape),
+        )
+        for dx, y, dy in pieces(out, self._packed(test), self._packed(x)):
+            self.program.call("cudnnActivationBackward", relu, 1.0, y, dy, y, 0.0, dx)
+        return out
+
+    def times_sign(self, x: Operand, signed: Operand) -> Operand:
+        negated = self.scale(signed, -1.0, self.scratch(signed.shape))
+        positive, negative = (self.where_positive(test, x) for test in (signed, negated))
+        return self.op("add", positive, negative, beta=-1.0)
+
+    def over_root(self, x: Operand, square: Operand) -> Operand:
+        """x / sqrt(square), both of one shape. Batch norm is cuDNN's one way to divide float64."""
+        program, wide = self.program, compute_dtype(x.dtype)
+        out, variance = self.scratch(x.shape), self.scratch(x.shape, wide)
+        self.op("max", square, out=variance)  # a copy that can widen
+        ones, zeros = (self.fill(self.scratch(x.shape, wide), value) for value in (1, 0))
+        for y, source, scale, zero, var in pieces(out, self._packed(x), ones, zeros, variance):
+            program.call(
+                "cudnnBatchNormalizationForwardInference",
+                *(enums.BatchNormMode.PER_ACTIVATION, 1.0, 0.0, source, y),
+                *(scale, zero, zero, var, 0.0),
+            )
+        return out
+
+    def divide(self, x: Operand, positive: Operand) -> Operand:
+        return self.over_root(self.over_root(x, positive), positive)
+
+    def _packed(self, x: Operand) -> Operand:
+        return (
+            x if x.spec == like(self._model, x.shape) else self.scale(x, 1.0, self.scratch(x.shape))
+        )
+
+    def reduce(
+        self,
+        op: str,
+        x: Operand,
+        out: Operand,
+        indices: Operand | None = None,
+        *,
+        factor: float = 1.0,
+    ) -> Operand:
+        """factor * op over the axes where `out` has size 1. `indices` is shaped like `out`."""
+        program = self.program
+        axes = [axis for axis in range(x.spec.ndim) if out.shape[axis] < x.shape[axis]]
+        order = memory_order(x.spec)
+        if indices or len(merged(x, out)[0].shape) >= MAX_RANK:
+            order = _with_adjacent(order, axes, x.shape)
+        source = x.permute(order)
+        if source.spec != TensorSpec(source.shape, x.dtype):
+            source = self.scale(source, 1.0, program.scratch(source.shape, x.dtype))
+        with contextlib.ExitStack() as stack:
+            results = [
+                stack.enter_context(program.dense_result(result.permute(order)))
+                for result in filter(None, (out, indices))
+            ]
+            if axes:
+                self._reduce(op, factor, *merged(source, *results))
+            else:
+                self._reduce_single(op, factor, source, *results)
+        return out
+
+    def _reduce_single(
+        self, op: str, factor: float, x: Operand, y: Operand, indices: Operand | None = None
+    ) -> None:
+        """With nothing to reduce, cuDNN copies: it takes no magnitude and writes no indices."""
+        size = x.spec.size
+        if indices:
+            self.program.fill(indices, 0)
+        if op in ("sum", "mean", "prod", "min", "max"):
+            self.scale(x, factor, y)
+        else:
+            pairs = self.fill(self.program.scratch((size, 2), x.dtype), IDENTITIES[op])
+            self.scale(x.reshape(size, 1), 1.0, sliced(pairs, 1, 0, 1))
+            self._reduce(op, factor, pairs, y.reshape(size, 1))
+
+    def _reduce(self, op: str, factor: float, *operands: Operand) -> None:
+        program, dtype = self.program, operands[0].dtype
+        descriptor = ReduceTensorDescriptor(
+            op, dtype, indices=len(operands) > 2, library=program.library
+        )
+        # Spelled out, since the first operand of the call is not the data.
+        ctype = "double *" if dtype == "float64" else "float *"
+        alpha, beta = (program.library.ffi.new(ctype, value) for value in (factor, 0))
+        can_split = operands[1].shape[0] > 1
+        for part in program.batches(*operands) if can_split else [operands]:
+            x, y, *indices = (with_rank(operand, 4) for operand in part)
+            workspace = program.size("cudnnGetReductionWorkspaceSize", descriptor, x, y)
+            place = (indices[0], indices[0].spec.nbytes) if indices else (None, 0)
+            program.call(
+                "cudnnReduceTensor", descriptor, *place, Workspace(workspace), alpha, x, beta, y
+            )
+
+
+def _with_adjacent(order: Shape, axes: list[int], shape: Shape) -> Shape:
+    """An order in which `axes` merge into one that counts as NumPy does; `order` if it is one."""
+    order = tuple(sorted(order, key=lambda axis: shape[axis] > 1))
+    start = min(map(order.index, axes), default=0)
+    if list(order[start : start + len(axes)]) == axes:
+        return order
+    return *(axis for axis in order if axis not in axes), *axes

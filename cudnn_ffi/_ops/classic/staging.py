@@ -1,0 +1,118 @@
+"""Bringing arrays of any rank and layout into the few forms that cuDNN's calls take."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cudnn_ffi._arguments import (
+    integer,
+)
+from cudnn_ffi._cuda.spec import TensorSpec, memory_order
+from cudnn_ffi._ops.core.operand import Operand
+from cudnn_ffi._ops.core.problem import (
+    check_spec,
+)
+from cudnn_ffi._ops.core.program import Program
+
+WITHOUT_BFLOAT16 = ("float16", "float32", "float64")
+MOST_ROWS = 65535  # the length of the grid axes that kernels put a batch on
+
+_MIN_RANK, _MAX_RANK = 4, 5
+_MOST_ELEMENTS = 2**30  # leaves room in 32-bit index arithmetic
+
+
+def checked_axis(axis: object, rank: int) -> int:
+    if not -rank <= (number := integer("axis", axis)) < rank:
+        raise ValueError(f"axis {number} is out of range for an array of {rank} axes")
+    return number % rank
+
+
+def check_like(model: TensorSpec, **others: TensorSpec | None) -> None:
+    for name, spec in others.items():
+        check_spec(name, spec, model.shape, model.dtype)
+
+
+@contextlib.contextmanager
+def staged(
+    program: Program,
+    inputs: str,
+    outputs: str,
+    *,
+    order: Sequence[int] | None = None,
+    layout: str = "NCHW",
+) -> Iterator[list[Any]]:
+    """The named operands with their axes in `order`, without gaps in `layout`. None if absent."""
+
+    def operands(names: str) -> list[Operand | None]:
+        found = map(program.get, names.split())
+        return [each and each.permute(order or range(each.spec.ndim)) for each in found]
+
+    with contextlib.ExitStack() as stack:
+        yield [each and program.dense(each, layout) for each in operands(inputs)] + [
+            each and stack.enter_context(program.dense_result(each, layout))
+            for each in operands(outputs)
+        ]
+
+
+def with_rank(operand: Operand, rank: int) -> Operand:
+    """With leading axes of size 1, as broadcasting adds them."""
+    return operand.unsqueeze(0, max(rank - operand.spec.ndim, 0))
+
+
+def merged(*operands: Operand) -> list[Operand]:
+    """Views with as few axes as possible, in the memory order of the first operand.
+
+    The others have its rank, and its size or 1 on each axis.
+    """
+    full = operands[0]
+    shapes: list[list[int]] = [[] for _ in operands]
+    strides: list[list[int]] = [[] for _ in operands]
+    for axis in (axis for axis in memory_order(full.spec) if full.shape[axis] > 1):
+        columns = [(operand.shape[axis], operand.strides[axis]) for operand in operands]
+        rows = list(zip(shapes, strides, columns, strict=True))
+        continues = all(
+            shape and (shape[-1] == n == 1 or (min(shape[-1], n) > 1 and steps[-1] == n * step))
+            for shape, steps, (n, step) in rows
+        )
+        for shape, steps, (n, step) in rows:
+            if continues:
+                shape[-1], steps[-1] = shape[-1] * n, step
+            else:
+                shape.append(n)
+                steps.append(step)
+    return [_tidy(*view) for view in zip(operands, shapes, strides, strict=True)]
+
+
+def _tidy(operand: Operand, shape: list[int], strides: list[int]) -> Operand:
+    """cuDNN tells packed tensors by all their strides, those of axes of size 1 too."""
+    reach = 1
+    for axis in reversed(range(len(shape))):
+        if shape[axis] == 1:
+            strides[axis] = reach
+        reach = max(reach, shape[axis] * strides[axis])
+    return operand.view(shape, strides)
+
+
+def pieces(*operands: Operand) -> Iterator[list[Operand]]:
+    """`merged` operands of an element-wise call, cut until cuDNN can take their rank and size."""
+    views = merged(*operands)
+    shape = views[0].shape
+    if len(shape) > _MAX_RANK:
+        axis = shape.index(min(shape))
+    elif max(view.spec.nbytes // view.spec.itemsize for view in views) > _MOST_ELEMENTS:
+        axis = 0
+    else:
+        yield [with_rank(view, _MIN_RANK) for view in views]
+        return
+    half = 1 << ((shape[axis] - 1).bit_length() - 1)  # a power of two keeps the rest aligned
+    for start, count in ((0, half), (half, shape[axis] - half)):
+        yield from pieces(
+            *(sliced(v, axis, start, count) if v.shape[axis] > 1 else v for v in views)
+        )
+
+
+def sliced(operand: Operand, axis: int, start: int, count: int) -> Operand:
+    shape = (*operand.shape[:axis], count, *operand.shape[axis + 1 :])
+    return operand.view(shape, operand.strides, start * operand.strides[axis])
