@@ -23,12 +23,14 @@ from typing import Any
 import platformdirs
 import rattler
 from filelock import FileLock
+from rattler.package_streaming import extract
 
 CACHE = Path(
     os.environ.get("CUDNN_FFI_TEST_CACHE") or platformdirs.user_cache_path("cudnn_ffi-tests")
 )
 PYPI_NAMES = ("nvidia-cudnn-cu11", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13")
 CONDA_NAME = "cudnn"
+DRIVER_STUB = "cuda-driver-dev_linux-64", "13.2.75"
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,18 @@ def headers(package: Package) -> Path:
     return next(root.rglob("cudnn.h")).parent
 
 
+def driver_stub() -> Path:
+    """A CUDA_HOME that holds only NVIDIA's stub of the driver, for planning with no GPU."""
+    name, version = DRIVER_STUB
+
+    def fill(folder: Path) -> None:
+        (record, *_) = _conda_records(f"{name}=={version}", "noarch")
+        archive, _ = urllib.request.urlretrieve(record.url, folder.with_suffix(".conda"))
+        extract(archive, folder)
+
+    return next(_cached(f"{name}-{version}", fill).glob("targets/*"))
+
+
 def offered() -> list[Package]:
     """One package for every release on offer, oldest first."""
     # Later conda packages are split in several, and PyPI has the same releases.
@@ -120,8 +134,8 @@ def _cached(name: str, fill: Callable[[Path], object]) -> Path:
     return folder
 
 
-def _conda_records() -> list[Any]:
-    query = rattler.Gateway().query(["conda-forge"], ["linux-64"], [CONDA_NAME], recursive=False)
+def _conda_records(spec: str = CONDA_NAME, platform: str = "linux-64") -> list[Any]:
+    query = rattler.Gateway().query(["conda-forge"], [platform], [spec], recursive=False)
     return [record for records in asyncio.run(query) for record in records]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from cudnn_ffi import enums
 from cudnn_ffi._cuda.dtypes import compute_dtype
 from cudnn_ffi._cuda.spec import TensorSpec, like
-from cudnn_ffi._descriptors.geometry import Geometry
+from cudnn_ffi._descriptors.geometry import Geometry, Shape
 from cudnn_ffi._graph.backend import data_type
 
 
@@ -31,9 +32,10 @@ class Value:
     spec: TensorSpec
     place: Any = None
     constant: float | None = None
+    name: str = ""
 
     def __str__(self) -> str:
-        return f"t{self.uid}" if self.constant is None else repr(self.constant)
+        return (self.name or f"t{self.uid}") if self.constant is None else repr(self.constant)
 
 
 class Node:
@@ -76,6 +78,11 @@ class Description:
     def store(self, value: Value, place: Place) -> Value:
         """Have a result written to memory, in that memory's type and layout."""
         value.spec, value.place = place.spec, place
+        return value
+
+    def round(self, value: Value, dtype: str) -> Value:
+        """Have a virtual result rounded to another type."""
+        value.spec = TensorSpec(value.spec.shape, dtype, strides=value.spec.strides)
         return value
 
     def scalar(self, constant: float, rank: int, dtype: str = "float32") -> Value:
@@ -126,6 +133,71 @@ class Description:
         self.add(
             f"convolution_{form}", conv_desc=settings, alpha=scalar(1), beta=scalar(beta), **tensors
         )
+
+    def matmul(self, a: Value, b: Value, **lengths: Value | None) -> Value:
+        """`lengths` may give m, n or k for each item of the batch."""
+        dtype = compute_dtype(a.spec.dtype)
+        self.multiplies_float32 |= b.spec.dtype == "float32"
+        batch = map(max, a.spec.shape[:-2], b.spec.shape[:-2])
+        c = self.virtual(TensorSpec((*batch, a.spec.shape[-2], b.spec.shape[-1]), dtype))
+        overrides = {f"gemm_{name}_override_desc": value for name, value in lengths.items()}
+        settings = Node("matmul", comp_type=data_type(dtype))
+        self.add("matmul", desc=settings, adesc=a, bdesc=b, cdesc=c, **overrides)
+        return c
+
+    def reduce(self, operator: str, x: Value, shape: Shape) -> Value:
+        """`operator`, a member of `enums.ReduceTensorOp`, over the axes where `shape` has a 1."""
+        dtype = compute_dtype(x.spec.dtype)
+        y = self.virtual(like(x.spec, shape, dtype))
+        settings = Node(
+            "reduction", operator=enums.ReduceTensorOp[operator], comp_type=data_type(dtype)
+        )
+        self.add("reduction", desc=settings, xdesc=x, ydesc=y)
+        return y
+
+    def transpose(self, x: Value, dtype: str) -> Value:
+        """A view with the last two axes swapped."""
+        (*batch, rows, columns), (*steps, down, across) = x.spec.shape, x.spec.strides
+        y = self.virtual(TensorSpec((*batch, columns, rows), dtype, strides=(*steps, across, down)))
+        self.add("reshape", xdesc=x, ydesc=y)
+        return y
+
+    def pool(self, mode: str, x: Value, window: Shape, geometry: Geometry, shape: Shape) -> Value:
+        """`mode` is a member of `enums.ResampleMode`."""
+        dtype = compute_dtype(x.spec.dtype)
+        y = self.virtual(like(x.spec, shape, dtype))
+        settings = Node(
+            "resample",
+            mode=enums.ResampleMode[mode],
+            comp_type=data_type(dtype),
+            nan_propagation=enums.NanPropagation.PROPAGATE_NAN,
+            padding_mode=enums.PaddingMode["NEG_INF_PAD" if mode == "MAXPOOL" else "ZERO_PAD"],
+            spatial_dims=len(window),
+            window_dims=tuple(map(Fraction, window)),
+            strides=tuple(map(Fraction, geometry.stride)),
+            pre_paddings=tuple(map(Fraction, geometry.pad_before)),
+            post_paddings=tuple(map(Fraction, geometry.pad_after)),
+        )
+        self.add("resample_fwd", desc=settings, xdesc=x, ydesc=y, alpha=1.0, beta=0.0)
+        return y
+
+    def norm(
+        self, mode: str, x: Value, scale: Value, bias: Value | None, eps: float, **statistics: Value
+    ) -> Value:
+        """`mode` is a member of `enums.BackendNormMode`. Training writes `statistics`."""
+        y = self.virtual(like(x.spec, dtype=compute_dtype(x.spec.dtype)))
+        self.add(
+            "norm_forward",
+            mode=enums.BackendNormMode[mode],
+            phase=enums.BackendNormFwdPhase["TRAINING" if statistics else "INFERENCE"],
+            xdesc=x,
+            scale_desc=scale,
+            bias_desc=bias,
+            epsilon_desc=self.scalar(eps, x.spec.ndim),
+            ydesc=y,
+            **statistics,
+        )
+        return y
 
     def bound_values(self) -> Iterator[Value]:
         """The values that need an address when the graph runs."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from cudnn_ffi import enums
 from cudnn_ffi._graph.backend import BackendDescriptor, finalized
+from cudnn_ffi._graph.refusals import refusals
 from cudnn_ffi._graph.target import Target
 from cudnn_ffi._loader import AllocFailedError, StatusError
 
@@ -40,6 +41,7 @@ def configurations(
         except StatusError as error:
             reasons.append(str(error))
             continue
+        reasons += refusals(target.library)
         for configuration in map(_inspect, results):
             if configuration.name not in seen:
                 seen.add(configuration.name)
@@ -66,14 +68,23 @@ def _inspect(configuration: BackendDescriptor) -> Configuration:
 def build(
     configuration: Configuration, target: Target, reasons: list[str]
 ) -> BackendDescriptor | None:
-    """The execution plan, or None if the engine turns out not to support the graph."""
+    """The execution plan, or None if the engine turns out not to support the graph.
+
+    For a recorded device, code that compiles need not load: the configuration then stands in.
+    """
     try:
         return _execution_plan(target, engine_config=configuration.descriptor)
     except AllocFailedError:
         raise
     except StatusError as error:
+        if target.handle is None and "EXECUTION_FAILED_CUDA_DRIVER" in str(error):
+            return configuration.descriptor
         reasons.append(f"{configuration.name}: {error}")
         return None
+
+
+def workspace_size(plan: BackendDescriptor) -> int:
+    return int(plan.get(f"{plan.kind}_workspace_size", int)[0])
 
 
 def to_json(plan: BackendDescriptor) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from cudnn_ffi._cuda.site import Handle, current_site
 from cudnn_ffi._descriptors.base import chosen_library
 from cudnn_ffi._graph.backend import BackendDescriptor, finalized
+from cudnn_ffi._graph.driver_stub import provide_driver
 from cudnn_ffi._loader import FeatureUnavailableError, Library
 
 _FORMAT = 1
@@ -80,6 +81,7 @@ class Target:
                 f"device was recorded with cuDNN {record.cudnn_version}, and plans for it need "
                 f"that release, not {library.version}"
             )
+        provide_driver()
         properties = finalized(library, "deviceprop", json_representation=record._properties)
         return cls(library, properties=properties)
 
