@@ -1,0 +1,66 @@
+"""Any product of stacks of matrices as cuDNN's one form of it, which has a single batch axis."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+
+from cudnn_ffi._cuda.dtypes import HALVES
+from cudnn_ffi._cuda.spec import FULL_ALIGNMENT
+from cudnn_ffi._graph.description import Description
+from cudnn_ffi._ops.core.operand import Operand
+from cudnn_ffi._ops.core.program import Program, unsupported
+from cudnn_ffi._ops.epilogue import Epilogue
+from cudnn_ffi._ops.fusions.staging import merged, with_rank
+
+
+def multiply(
+    program: Program, a: Operand, b: Operand, c: Operand, epilogue: Epilogue | None = None
+) -> None:
+    """c = epilogue(a @ b), summed over the batch axes that `c` lacks or has a 1 on.
+
+    A batch axis that only two of the three have is merged into the matrix axis that they share.
+    """
+    program.library.require("matmul")
+    rank = max(each.spec.ndim for each in (a, b, c))
+    a, b, c = (with_rank(each, rank) for each in (a, b, c))
+    # Engines on tensor cores can repeat one matrix, which spares copies.
+    is_repeated = math.prod(a.shape[:-2]) == 1 and a.dtype in HALVES
+    batch, m, n, k = (list[int]() for _ in range(4))
+    for axis in range(rank - 2):
+        in_a, in_b, in_c = (each.shape[axis] > 1 for each in (a, b, c))
+        (k if not in_c else m if not in_b else batch if in_a or is_repeated else n).append(axis)
+    bias, _, activation = epilogue or Epilogue()
+    if bias and n:
+        unsupported("a bias is not fused where b has batch axes that a lacks")
+
+    graph, rows, columns = Description(), rank - 2, rank - 1
+    with (
+        _matrices(program, a, batch, [*m, rows], [*k, columns]) as left,
+        _matrices(program, b, batch, [*k, rows], [*n, columns]) as right,
+        _matrices(program, c, batch, [*m, rows], [*n, columns], is_result=True) as result,
+    ):
+        product = graph.matmul(graph.tensor(left), graph.tensor(right))
+        bias = bias and with_rank(program.dense(bias), 3)
+        graph.store(Epilogue(bias, None, activation).extend(graph, product), result)
+        program.execute(graph)
+
+
+@contextlib.contextmanager
+def _matrices(
+    program: Program, operand: Operand, *groups: Sequence[int], is_result: bool = False
+) -> Iterator[Operand]:
+    """The operand with each group of axes as one; a copy unless rows or columns have no gaps."""
+    view = merged(operand, groups)
+    if view and 1 in view.strides[1:] and view.spec.alignment == FULL_ALIGNMENT:
+        yield view
+        return
+    axes = [axis for group in groups for axis in group]
+    ordered = operand.permute(axes)
+    shape = [math.prod(operand.shape[axis] for axis in group) for group in groups]
+    if is_result:
+        with program.dense_result(ordered) as result:
+            yield result.reshape(*shape)
+    else:
+        yield program.dense(ordered).reshape(*shape)

@@ -1,0 +1,117 @@
+import functools
+
+import numpy as np
+import pytest
+
+import cudnn_ffi as cudnn
+from cudnn_ffi import to_device
+from cudnn_ffi._ops.fusions import modes
+from tests.gpu.support import assert_close, functional, leaf, random, to_host, torch
+from tests.graph.cases import CASES, Case, single
+
+TORCH_NAMES = {
+    **{f"cmp_{name}": name for name in ("eq", "gt", "ge", "lt", "le")},
+    "cmp_neq": "ne",
+    "max": "maximum",
+    "min": "minimum",
+    "identity": "clone",
+    "swish": "silu",
+}
+
+
+class Reference:
+    """The methods of Graph, by PyTorch."""
+
+    def pointwise(self, mode, *operands, lower_clip_slope=0.0):
+        x = operands[0]
+        if mode.endswith("_bwd"):
+            at = leaf(to_host(operands[1]))
+            return torch.autograd.grad(self.pointwise(mode[:-4], at), at, x)[0]
+        special = {
+            "relu": lambda: functional.leaky_relu(x, lower_clip_slope),
+            "gelu_approx_tanh": lambda: functional.gelu(x, approximate="tanh"),
+            "add_square": lambda: x + operands[1] ** 2,
+            "binary_select": lambda: torch.where(operands[2], x, operands[1]),
+        }
+        if mode in special:
+            return special[mode]()
+        name = TORCH_NAMES.get(mode, mode)
+        return (getattr(torch, name, None) or getattr(functional, name))(*operands)
+
+    def reduce(self, mode, x, axis=None):
+        function = {"add": torch.sum, "min": torch.amin}.get(mode, torch.amax)
+        axes = tuple(range(x.ndim)) if axis is None else axis
+        return function(x.abs() if mode == "amax" else x, axes, keepdim=True)
+
+    def layer_norm(self, x, scale, bias):
+        return functional.layer_norm(x, scale.shape, scale, bias)
+
+    def rms_norm(self, x, scale, eps):
+        return functional.rms_norm(x, scale.shape, scale, eps)
+
+    def __getattr__(self, name):  # conv, max_pool and avg_pool
+        return getattr(functional, f"{name}2d")
+
+
+@pytest.fixture(autouse=True)
+def _astype(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "astype", lambda x, dtype: x, raising=False)
+
+
+def check(case, values):
+    gpu = [
+        to_device(each, spec.dtype, layout=spec.layout)
+        for each, spec in zip(values, case.specs, strict=True)
+    ]
+    plan, expected = case.plan(gpu), case.compute(Reference(), *map(torch.tensor, values))
+    results = plan(*gpu)
+    if not isinstance(expected, dict):
+        results, expected = [results], {"y": expected}
+    assert list(plan.outputs) == list(expected)
+    for result, (name, twin) in zip(results, expected.items(), strict=True):
+        try:
+            assert_close(result, twin, case.specs[0].dtype)
+        except AssertionError as error:
+            raise AssertionError(f"{name}: {error}") from None
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_against_pytorch(name):
+    specs = CASES[name].specs
+    check(CASES[name], [random(spec.shape, spec.dtype, seed) for seed, spec in enumerate(specs)])
+
+
+def apply_each(names, graph, x, y):
+    results = {}
+    for mode in names:
+        first = abs(x) + 0.5 if mode in ("log", "sqrt", "rsqrt", "pow", "reciprocal") else x
+        result = graph.pointwise(mode, *(first, y)[: len(modes.POINTWISE[mode][0])])
+        is_bool = mode.startswith("cmp")
+        results[mode] = graph.pointwise("binary_select", x + 9, y, result) if is_bool else result
+    return results | {"total": x + y}
+
+
+NUMERIC = [mode for mode, (takes, _) in modes.POINTWISE.items() if "b" not in takes]
+
+
+@pytest.mark.parametrize("names", [NUMERIC[start::8] for start in range(8)], ids=" ".join)
+def test_every_pointwise_mode(names):
+    x, y = (random((16, 32), seed=seed).clip(-1.25, 1.25) for seed in range(2))
+    check(Case([single(16, 32)] * 2, functools.partial(apply_each, names)), [x, y])
+
+
+def test_a_reduction_does_not_add_to_what_out_holds():
+    case, x = CASES["row sums"], random((3, 50, 40), "float16")
+    plan, out = case.plan(), to_device(np.ones((3, 50, 1), np.float32))
+    for _ in range(2):
+        assert_close(plan(to_device(x, "float16"), out=out), (x * x).sum(2, keepdims=True))
+
+
+def test_a_record_of_this_gpu_gives_the_same_engine(tmp_path):
+    cudnn.record_device().save(tmp_path / "gpu.json")
+    case, record = CASES["matmul, row maxima"], cudnn.DeviceRecord.load(tmp_path / "gpu.json")
+    recorded = case.plan(device=record)
+    assert recorded.engine == case.plan().engine
+    a, b = (random(spec.shape, "float16") for spec in case.specs)
+    y = recorded(to_device(a, "float16"), to_device(b, "float16"))
+    assert_close(y, (a @ b - 100).max(-1, keepdims=True))

@@ -1,0 +1,71 @@
+import pytest
+
+import cudnn_ffi as cudnn
+from cudnn_ffi import to_device
+from tests.gpu.support import assert_close, functional, leaf, random, torch
+
+
+def check(a_shape, b_shape, dtype, activation=None, has_bias=False):
+    values = [random(a_shape, dtype), random(b_shape, dtype, 1) / 4]
+    values += [random(b_shape[-1], dtype)] * has_bias
+    gpu, host = [to_device(each, dtype) for each in values], [leaf(each) for each in values]
+    y = host[0] @ host[1] + sum(host[2:])
+    if activation:
+        y = getattr(functional, activation.replace("swish", "silu"))(y)
+    plan = cudnn.matmul.plan(*gpu, activation=activation)
+    assert_close(plan(*gpu), y, dtype)
+
+    dy = random(tuple(y.shape), dtype, 2)
+    y.backward(torch.tensor(dy))
+    gradients = cudnn.matmul_backward(to_device(dy, dtype), *gpu, activation=activation)
+    for gradient, twin in zip(gradients, host, strict=True):
+        assert_close(gradient, twin.grad, dtype)
+    return plan
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_a_linear_layer_with_gelu(dtype):
+    plan = check((3, 24, 32), (32, 40), dtype, "gelu", has_bias=True)
+    assert plan.fused or dtype == "float32"
+
+
+@pytest.mark.parametrize("activation", ["relu", "sigmoid", "tanh", "elu", "swish"])
+def test_activations(activation):
+    assert check((16, 16), (16, 8), "float16", activation).fused
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "dtype"),
+    [
+        ((7, 5), (5, 3), "float16"),
+        ((2, 3, 8, 16), (2, 3, 16, 8), "bfloat16"),
+        ((8, 16), (3, 16, 8), "float32"),
+        ((2, 1, 5, 6), (3, 6, 7), "float32"),
+        ((2, 1, 8, 16), (3, 16, 8), "float16"),
+    ],
+)
+def test_shapes(a, b, dtype):
+    check(a, b, dtype, has_bias=True)
+
+
+def test_a_result_of_one_element():
+    check((1, 8), (8, 1), "float32", "sigmoid")
+
+
+def test_transposed_and_sliced_views():
+    x, w = (torch.tensor(random(s, "float16")).half().cuda() for s in ((40, 64), (24, 32)))
+    plan = cudnn.matmul.plan(x[:, 32:], w.T)
+    expected = x[:, 32:].cpu().double() @ w.T.cpu().double()
+    assert_close(plan(x[:, 32:], w.T), expected, "float16")
+    assert " + " not in plan.engine
+    expected = x[:, 1::2].cpu().double() @ w.T.cpu().double()
+    assert_close(cudnn.matmul(x[:, 1::2], w.T), expected, "float16")
+
+
+def test_float32_is_rounded_only_when_allowed():
+    a, b = random((256, 512)), random((512, 256))
+    arrays = to_device(a, "float32"), to_device(b, "float32")
+    assert_close(cudnn.matmul(*arrays), a @ b)
+    plan = cudnn.matmul.plan(*arrays, activation="relu", allow_tf32=True)
+    assert plan.fused
+    assert_close(plan(*arrays), (a @ b).clip(0), "float16")  # TF32 has as many digits

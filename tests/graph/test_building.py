@@ -1,0 +1,105 @@
+"""Shapes, types and errors of a Graph, none of which needs cuDNN to plan."""
+
+import math
+
+import numpy as np
+import pytest
+
+import cudnn_ffi as cudnn
+from cudnn_ffi._ops.core.operand import Operand
+from cudnn_ffi._ops.fusions.arrangement import as_matrices, as_pixels
+from tests.graph.cases import half, image, single
+
+
+@pytest.fixture
+def graph():
+    return cudnn.Graph()
+
+
+def test_shapes_and_types_are_inferred(graph):
+    x, w = graph.input("x", image(2, 8, 9, 9)), graph.input("w", image(4, 8, 3, 3))
+    y = graph.max_pool(graph.conv(x, w, padding="same"), [2, np.int64(3)])
+    assert (y.shape, y.dtype) == ((2, 4, 4, 3), "float16")
+    product = y @ graph.input("b", half(3, 5))
+    assert product.shape == (2, 4, 4, 5)
+    assert (np.float32(2) * product).dtype == "float16"
+    assert (product + graph.input("c", single(5))).dtype == "float32"
+    assert (product > 0).dtype == "bool"
+    assert product.astype(np.float32).dtype == "float32"
+    total = graph.reduce("ADD", product, [0, -1])
+    assert (total.shape, total.dtype) == ((1, 4, 4, 1), "float32")
+
+
+def test_a_graph_prints_its_nodes(graph):
+    graph.pointwise("elu", 1 - graph.input("x", single(3)), alpha=2)
+    assert [line.partition(":")[0] for line in str(graph).splitlines()] == [
+        "x = input()",
+        "sub#1 = sub(1.0, x)",
+        "elu#2 = elu(sub#1, alpha=2.0)",
+    ]
+
+
+def stranger():
+    return cudnn.Graph().input("z", half(4, 6))
+
+
+@pytest.mark.parametrize(
+    ("build", "error", "message"),
+    [
+        (lambda g, a, x: a + x, ValueError, r"add#2\(a, x\): shapes .* do not broadcast"),
+        (lambda g, a, x: a @ a, ValueError, r"matmul#2\(a, a\): a and b must have shapes"),
+        (lambda g, a, x: a * stranger(), ValueError, "mul#2.* z of another graph"),
+        (lambda g, a, x: a + np.ones(6), TypeError, "add#2.*Graph.input"),
+        (lambda g, a, x: a @ 2, TypeError, "matmul#2.*b must be a tensor"),
+        (lambda g, a, x: a & a, TypeError, "logical_and#2.*must be bool"),
+        (lambda g, a, x: (a > 0) + 1, TypeError, "add#3.*not bool"),
+        (lambda g, a, x: 0 < a < 1, TypeError, "cmp_gt#2 has no value"),
+        (lambda g, a, x: a.astype("int32"), TypeError, "astype#2.*not int32"),
+        (lambda g, a, x: g.pointwise("gleu", a), ValueError, "mode must be one of"),
+        (lambda g, a, x: g.pointwise("max", a), TypeError, "max#2.*takes 2 operands"),
+        (lambda g, a, x: g.pointwise("exp", 1), TypeError, "at least one a tensor"),
+        (lambda g, a, x: g.pointwise("elu", a, beta=1), TypeError, "elu#2.*not 'beta'"),
+        (lambda g, a, x: g.reduce("max", a, 2), ValueError, "max#2.*axis must name"),
+        (lambda g, a, x: g.conv(a, a), ValueError, "conv#2.*4 or 5 axes"),
+        (lambda g, a, x: g.conv(x, x.astype("float32")), TypeError, "conv#3.*must be float16"),
+        (lambda g, a, x: g.max_pool(x, 2, padding=2), ValueError, "max_pool#2.*padding"),
+        (lambda g, a, x: g.avg_pool(x, 6), ValueError, "avg_pool#2.*window"),
+        (lambda g, a, x: g.rms_norm(x, a), ValueError, "rms_norm#2.*last axes"),
+        (lambda g, a, x: g.input("a", half(1)), ValueError, "'a' is taken"),
+        (lambda g, a, x: g.input("out", half(1)), ValueError, "'out' is taken"),
+        (lambda g, a, x: g.input("b c", half(1)), ValueError, "identifier"),
+        (lambda g, a, x: g.input(half(1), "b"), TypeError, "name must be a string"),
+        (lambda g, a, x: g.input("b", half(0, 2)), ValueError, "b must not be empty"),
+        (lambda g, a, x: g.plan(a + 1), ValueError, "input x does not lead"),
+        (lambda g, a, x: g.plan(a), ValueError, "output y is a, which has memory"),
+        (lambda g, a, x: g.plan({"x": -a}), ValueError, "'x' is taken"),
+        (lambda g, a, x: g.plan(-stranger()), ValueError, "output y .* another graph"),
+        (lambda g, a, x: g.plan({}), ValueError, "outputs must not be empty"),
+        (lambda g, a, x: g.plan(-a, tuned=True), TypeError, "'tuned'"),
+    ],
+)
+def test_errors_name_the_node(graph, build, error, message):
+    a, x = graph.input("a", half(4, 6)), graph.input("x", image(2, 8, 5, 5))
+    with pytest.raises(error, match=message):
+        build(graph, a, x)
+
+
+def offsets(operands):
+    """For each element of the broadcast result, its offsets in all operands."""
+    grids = [np.tensordot(o.strides, np.indices(o.shape), 1) for o in operands]
+    return sorted(zip(*(grid.ravel() for grid in np.broadcast_arrays(*grids)), strict=True))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_arranging_axes_keeps_which_elements_meet(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(50):
+        full = rng.choice([1, 2, 3, 4], rng.integers(1, 6))
+        orders = rng.permutation(len(full)), np.arange(len(full))
+        operands = []
+        for shape in (full, full, np.where(rng.random(len(full)) < 0.5, full, 1)):
+            order = list(orders[rng.random() < 0.3])
+            strides = [math.prod(shape[order[order.index(a) + 1 :]]) for a in range(len(shape))]
+            operands.append(Operand(cudnn.TensorSpec(shape, "float32", strides=strides), ""))
+        for arranged in (as_pixels(operands), as_matrices(operands, merge=True)):
+            assert offsets(arranged) == offsets(operands)
