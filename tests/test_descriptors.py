@@ -130,8 +130,9 @@ def test_descriptors_of_two_releases_do_not_mix(library, library_9_19):
 
 def test_a_descriptor_is_destroyed_once(library):
     with TensorDescriptor((2, 3), "float32", library=library) as tensor:
-        with pytest.raises(TypeError, match="cannot be copied"):
-            copy.copy(tensor)
+        assert tensor.shape == (2, 3)
+    with pytest.raises(TypeError, match="cannot be copied"):
+        copy.copy(tensor)
     tensor.close()
     gc.collect()
     assert repr(tensor) == "<closed TensorDescriptor>"

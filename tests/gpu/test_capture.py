@@ -94,9 +94,12 @@ def test_waiting_in_the_block_is_explained():
     x, w = (to_pycuda(values.astype(np.float32)) for values in (X, W))
     driver = pytest.importorskip("pycuda.driver")
     stream = driver.Stream()
-    with pytest.raises(cudnn.CaptureError, match="waiting for the GPU"), cudnn.capture(stream):
-        with pytest.raises(driver.Error):
-            stream.synchronize()
+    with (
+        pytest.raises(cudnn.CaptureError, match="waiting for the GPU"),
+        cudnn.capture(stream),
+        pytest.raises(driver.Error),
+    ):
+        stream.synchronize()
     assert_close(cudnn.conv(x, w), Y)
 
 

@@ -138,7 +138,8 @@ def test_descriptors_need_no_cublas(script, library_file, build):
     code = """
         library = cudnn.load(sys.argv[1])
         names = [n for n in dir(library.raw) if n.startswith("cudnnCreate") and "Descriptor" in n]
-        print(len([create(library, name[len("cudnnCreate") : -len("Descriptor")]) for name in names]))
+        kinds = [name[len("cudnnCreate") : -len("Descriptor")] for name in names]
+        print(len([create(library, kind) for kind in kinds]))
     """
     assert int(script(code, library_file(build))[0]) >= 15
 

@@ -13,7 +13,9 @@ from cudnn_ffi._ops.core.bench import Bench
 from cudnn_ffi._ops.core.engine import Engine
 from cudnn_ffi._ops.core.search import Search
 
-CANDIDATES_PER_ROUTE = 24
+_CANDIDATES = 32
+_CANDIDATES_OF_A_FALLBACK = 8
+_SECONDS_PER_ROUTE = 10  # some engines take a second each to compile
 _FINALISTS = 3
 _QUIET_SECONDS = 1.0
 
@@ -26,7 +28,9 @@ def fastest(search: Search) -> Engine | None:
         for index, route in enumerate(search.routes):
             if timed and route.api != timed[0][1].api:
                 break
-            for engine in itertools.islice(search.along(index), CANDIDATES_PER_ROUTE):
+            count = _CANDIDATES_OF_A_FALLBACK if timed else _CANDIDATES
+            deadline = time.monotonic() + _SECONDS_PER_ROUTE
+            for engine in itertools.islice(search.along(index), count):
                 bench = bench or Bench(engine)
                 try:
                     timed.append((bench.seconds(engine, rounds=2), engine))
@@ -34,6 +38,8 @@ def fastest(search: Search) -> Engine | None:
                     search.note(f"{engine.name}: {error}")
                 timed = sorted(timed, key=lambda entry: entry[0])[:_FINALISTS]
                 advance()
+                if timed and time.monotonic() > deadline:
+                    break
     if bench is None or not timed:
         return None
     # Clocks drift while engines compile, so the best are timed again, back to back.
