@@ -10,7 +10,7 @@ from cudnn_ffi._cuda.dtypes import dtype_name
 from cudnn_ffi._descriptors.base import Descriptor
 from cudnn_ffi._loader import Library
 
-DTYPES = ("float16", "float32", "float64")
+_DTYPES = ("float16", "float32", "float64")
 
 
 class SpatialTransformerDescriptor(Descriptor):
@@ -24,8 +24,8 @@ class SpatialTransformerDescriptor(Descriptor):
         self._dtype = dtype = dtype_name(dtype)
         if len(shape) != 4 or math.prod(shape) > INT32_MAX:
             raise ValueError(f"shape must be (N, C, H, W) with under 2**31 elements, not {shape}")
-        if dtype not in DTYPES:
-            raise TypeError(f"dtype must be {' or '.join(DTYPES)}, not {dtype}")
+        if dtype not in _DTYPES:
+            raise TypeError(f"dtype must be {' or '.join(_DTYPES)}, not {dtype}")
         super().__init__(library)
         self._set(
             "cudnnSetSpatialTransformerNdDescriptor",

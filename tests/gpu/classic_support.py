@@ -3,9 +3,7 @@
 import inspect
 
 import cudnn_ffi as cudnn
-from tests.gpu.support import FLOATS, assert_close, leaf, random, torch
-
-WITHOUT_BFLOAT16 = [dtype for dtype in FLOATS if dtype != "bfloat16"]
+from tests.gpu.support import assert_close, leaf, random, torch
 
 
 def check(name, reference, values, dtype="float32", layout="NCHW", backward=None, **settings):

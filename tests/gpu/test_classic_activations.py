@@ -4,13 +4,7 @@ import pytest
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
 from tests.gpu.classic_support import check, strided
-from tests.gpu.support import (
-    FLOATS,
-    assert_close,
-    functional,
-    random,
-    torch,
-)
+from tests.gpu.support import FLOATS, assert_close, functional, random, torch
 
 FUNCTIONS = {
     ("relu", None): lambda x: x.relu(),

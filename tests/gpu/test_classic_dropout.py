@@ -3,11 +3,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
-from tests.gpu.classic_support import WITHOUT_BFLOAT16
-from tests.gpu.support import (
-    assert_close,
-    random,
-)
+from tests.gpu.support import FLOATS, assert_close, random
 
 
 def mask(state, probability=0.5):
@@ -15,7 +11,7 @@ def mask(state, probability=0.5):
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-@pytest.mark.parametrize("dtype", WITHOUT_BFLOAT16)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("probability", [0.3, 0.5])
 def test_both_passes_share_a_mask(probability, dtype, layout):
     x, dy = (random((7, 9, 31, 33), dtype, seed) for seed in (0, 1))

@@ -3,13 +3,8 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
-from tests.gpu.classic_support import WITHOUT_BFLOAT16, check, strided
-from tests.gpu.support import (
-    FLOATS,
-    assert_close,
-    random,
-    torch,
-)
+from tests.gpu.classic_support import check, strided
+from tests.gpu.support import FLOATS, assert_close, random, torch
 
 OPS = {
     "add": lambda a, b: a + b,
@@ -41,7 +36,7 @@ def check_op(op, values, dtype="float32", layout="NCHW"):
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-@pytest.mark.parametrize("dtype", WITHOUT_BFLOAT16)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("op", OPS)
 def test_ops(op, dtype, layout):
     a, b = random((2, 3, 4, 5), dtype), random((1, 3, 1, 5), dtype)
@@ -61,7 +56,7 @@ def test_ties_share_the_gradient_and_nan_passes(op):
     assert np.isnan(cudnn.op_tensor(to_device(a), to_device(a[::-1]), op=op).get()).all()
 
 
-@pytest.mark.parametrize("dtype", WITHOUT_BFLOAT16)
+@pytest.mark.parametrize("dtype", FLOATS)
 def test_add(dtype):
     a, b = random((4, 5), dtype), random((5,), dtype)
     values, backward = {"a": a, "b": b}, {"op": "add"}
@@ -69,6 +64,14 @@ def test_add(dtype):
     for out in (to_device(a, dtype), strided(a, dtype)):
         assert cudnn.add(out, strided(b, dtype), alpha=0.9, out=out) is out
         assert_close(out, 0.9 * a + b, dtype)
+
+
+@pytest.mark.parametrize("op", ["add", "mul", "min", "max"])
+@pytest.mark.parametrize(("alpha", "beta"), [(0, 1), (1, 0)])
+def test_a_factor_of_zero(op, alpha, beta):
+    values = {"a": random((3, 4)), "b": random((4,))}
+    settings = {"op": op, "alpha": alpha, "beta": beta}
+    check("op_tensor", lambda a, b: OPS[op](alpha * a, beta * b), values, **settings)
 
 
 def test_accumulating():

@@ -1,11 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.gpu.classic_support import WITHOUT_BFLOAT16, check
-from tests.gpu.support import (
-    functional,
-    random,
-)
+from tests.gpu.classic_support import check
+from tests.gpu.support import FLOATS, functional, random
 
 SETTINGS = {"alpha": 0.7, "beta": 0.6, "k": 1.5}
 
@@ -42,13 +39,14 @@ def check_divisive(shape, window, has_means, dtype="float32", layout="NCHW"):
         lambda x, means=None: normalised(x, window, axes, means),
         {"x": random(shape, dtype)} | ({"means": random(shape, dtype, 1)} if has_means else {}),
         *(dtype, layout),
+        backward=None if window % 2 else False,
         window=window,
         **SETTINGS,
     )
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-@pytest.mark.parametrize("dtype", WITHOUT_BFLOAT16)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("window", [1, 2, 3, 4, 5, 16])
 def test_lrn(window, dtype, layout):
     for channels in (20, 7, 3, 1):
@@ -68,7 +66,7 @@ def test_lrn_has_the_defaults_of_pytorch():
 
 
 @pytest.mark.parametrize("has_means", [False, True])
-@pytest.mark.parametrize("dtype", WITHOUT_BFLOAT16)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("window", [1, 3, 4, 15])
 def test_divisive(window, dtype, has_means):
     check_divisive((2, 3, 6, 7), window, has_means, dtype)

@@ -4,13 +4,7 @@ import pytest
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
 from tests.gpu.classic_support import check, strided
-from tests.gpu.support import (
-    FLOATS,
-    assert_close,
-    functional,
-    leaf,
-    random,
-)
+from tests.gpu.support import FLOATS, assert_close, functional, leaf, random, torch
 
 GEOMETRIES = [
     ((2, 3, 11), {"window": 3, "stride": 2, "padding": 1}),
@@ -62,7 +56,15 @@ def test_without_leading_axes(kind, shape, window):
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize("kind", ["max", "avg"])
 @pytest.mark.parametrize(
-    "shape", [(0, 2, 4, 4), (70000, 2, 2, 2), (1, 70000, 2, 2), (1, 2, 140000), (1, 2, 300, 300)]
+    "shape",
+    [
+        (0, 2, 4, 4),
+        (70000, 2, 2, 2),
+        (2, 70000, 2, 2),
+        (1, 70000, 2, 2, 2),
+        (1, 2, 140000),
+        (1, 2, 300, 300),
+    ],
 )
 def test_extreme_shapes(shape, kind, layout):
     check_pool(kind, random(shape), layout=layout, window=2)
@@ -77,10 +79,11 @@ def test_the_first_of_equal_maxima_takes_the_gradient(shape, kind, layout):
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_the_maximum_passes_nan_and_infinity_on(dtype, layout):
+def test_the_maximum_passes_nan_on_and_stops_at_the_lowest_number(dtype, layout):
     x = np.tile([np.nan, 1, 1, np.nan, -np.inf, -np.inf, 1, np.inf], (1, 8, 1))
     y = cudnn.max_pool(to_device(x, dtype, layout=layout), 2).get()
-    np.testing.assert_array_equal(y[0, 0], [np.nan, np.nan, -np.inf, np.inf])
+    lowest = torch.finfo(getattr(torch, dtype)).min
+    np.testing.assert_array_equal(y[0, 0], [np.nan, np.nan, lowest, np.inf])
 
 
 def test_padding_of_more_than_half_the_window():

@@ -3,12 +3,8 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
-from tests.gpu.classic_support import WITHOUT_BFLOAT16, check, strided
-from tests.gpu.support import (
-    assert_close,
-    random,
-    torch,
-)
+from tests.gpu.classic_support import check, strided
+from tests.gpu.support import FLOATS, assert_close, random, torch
 
 OPS = {
     "sum": lambda x, axis: x.sum(axis, True),
@@ -30,7 +26,7 @@ def check_reduce(op, x, axis, dtype="float32", layout="NCHW", keepdims=False):
     check("reduce", reference, {"x": x}, dtype, layout, op=op, axis=axis, keepdims=keepdims)
 
 
-@pytest.mark.parametrize("dtype", WITHOUT_BFLOAT16)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("op", OPS)
 def test_ops(op, dtype):
     x = random((3, 4, 5, 6), dtype)
@@ -56,12 +52,17 @@ def test_shapes(shape, axis):
     check_reduce("sum", random(shape), axis)
 
 
+@pytest.mark.parametrize("op", ["max", "norm2"])
+def test_gradients_of_many_results(op):
+    check_reduce(op, random((300_000, 3)), 1)
+
+
 @pytest.mark.parametrize("op", ["max", "absmax", "norm1", "norm2"])
 def test_gradients_at_ties_and_zeros(op):
     check_reduce(op, np.array([[2.0, -2, 2, 1], [0, 0, 0, 0]]), 1)
 
 
-@pytest.mark.parametrize("dtype", WITHOUT_BFLOAT16)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("shape", [(3, 5), (3, 1), (3, 0)])
 def test_products(shape, dtype):
     x = random(shape, dtype)
@@ -78,7 +79,7 @@ def test_float16_is_summed_in_float32():
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-@pytest.mark.parametrize("dtype", WITHOUT_BFLOAT16)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("op", ["min", "max", "absmax"])
 def test_indices(op, dtype, layout):
     x = random((3, 4, 1, 5, 6), dtype)
@@ -96,7 +97,7 @@ def test_indices_point_to_the_first_maximum(value, shape):
     x = np.full(shape, -np.inf)
     x[:, 3::2] = value
     y, indices = cudnn.reduce(to_device(x, "float32"), "max", 1, indices=True)
-    np.testing.assert_array_equal(y.get(), x.max(1))
+    np.testing.assert_array_equal(y.get(), x.max(1).clip(np.finfo("float32").min))
     np.testing.assert_array_equal(indices.get(), x.argmax(1))
 
 
@@ -104,3 +105,14 @@ def test_views_and_the_mean_of_nothing():
     x = random((3, 4, 5))
     assert_close(cudnn.reduce(strided(x), "sum", 1, out=strided(x[:, 0])), x.sum(1))
     assert np.isnan(cudnn.reduce(to_device(np.ones((2, 0))), "mean", 1).get()).all()
+
+
+def test_indices_go_to_any_array_without_gaps():
+    x = random((3, 4, 5))
+    y, indices = to_device(x[0]), torch.zeros(5, 8, dtype=torch.int32, device="cuda")
+    with pytest.raises(ValueError, match=r"out \(indices\) must have no gaps"):
+        cudnn.reduce(to_device(x), "max", 0, indices=True, out=(y, indices.T[::2]))
+    transposed = indices.view(-1)[1:21].view(5, 4).T
+    cudnn.reduce(to_device(x), "max", 0, indices=True, out=(y, transposed))
+    assert_close(y, x.max(0), "float64")
+    assert_close(transposed, x.argmax(0), "float64")

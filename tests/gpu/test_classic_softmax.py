@@ -4,13 +4,7 @@ import pytest
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
 from tests.gpu.classic_support import check, strided
-from tests.gpu.support import (
-    FLOATS,
-    assert_close,
-    random,
-    to_host,
-    torch,
-)
+from tests.gpu.support import FLOATS, assert_close, random, to_host, torch
 
 pytestmark = pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 

@@ -2,8 +2,8 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
-from tests.gpu.classic_support import WITHOUT_BFLOAT16, check
-from tests.gpu.support import functional, random
+from tests.gpu.classic_support import check
+from tests.gpu.support import FLOATS, functional, random
 
 
 def check_grid(count, size, dtype="float32"):
@@ -24,14 +24,14 @@ def check_sample(shape, size, dtype="float32", layout="NCHW"):
     )
 
 
-@pytest.mark.parametrize("dtype", WITHOUT_BFLOAT16)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("size", [(5, 7), (2, 2), (90, 70)])
 def test_affine_grid(size, dtype):
     check_grid(3, size, dtype)
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-@pytest.mark.parametrize("dtype", WITHOUT_BFLOAT16)
+@pytest.mark.parametrize("dtype", FLOATS)
 def test_grid_sample(dtype, layout):
     check_sample((2, 3, 6, 8), (5, 7), dtype, layout)
 

@@ -1,9 +1,6 @@
 import pytest
 
-from tests.gpu.support import (
-    ROOT,
-    run_python,
-)
+from tests.gpu.support import ROOT, run_python
 
 
 def test_the_digits_example_learns():

@@ -16,7 +16,7 @@ def spec(*shape, dtype="float32", **memory):
 
 
 X, POOLED, GRID = spec(2, 3, 8, 8), spec(2, 3, 4, 4), spec(2, 5, 5, 2)
-BFLOAT16, STATE = spec(2, 3, 8, 8, dtype="bfloat16"), spec(64, dtype="uint8")
+INTEGERS, STATE = spec(2, 3, 8, 8, dtype="int32"), spec(64, dtype="uint8")
 
 BAD_VALUES = [
     ("activation", (X, "softplus"), {}, "mode must be one of"),
@@ -43,6 +43,7 @@ BAD_VALUES = [
     ("local_response_norm_backward", (X, X, POOLED, 5), {}, "y must have shape"),
     ("divisive_norm", (X, 3), {"means": POOLED}, "means must have shape"),
     ("divisive_norm_backward", (POOLED, X, 3), {}, "dy must have shape"),
+    ("divisive_norm_backward", (X, X, 4), {}, "window must be odd"),
     ("dropout", (X, STATE, -0.1), {}, "probability must be"),
     ("dropout_backward", (X, X, STATE, math.nan), {}, "probability must be"),
     ("add", (X, POOLED), {}, "a of shape .* and b of shape .* do not broadcast"),
@@ -67,15 +68,15 @@ BAD_TYPES = [
     ("softmax", (np.ones(3),), {}, "x must be a GPU array"),
     ("softmax", (X, 1.0), {}, "axis must be an integer"),
     ("avg_pool", (X, 2), {"count_padding": "no"}, "count_padding must be True or False"),
-    ("local_response_norm", (BFLOAT16, 5), {}, "x must be .* not bfloat16"),
-    ("divisive_norm", (BFLOAT16, 5), {}, "x must be .* not bfloat16"),
-    ("dropout", (BFLOAT16, STATE), {}, "x must be .* not bfloat16"),
+    ("local_response_norm", (INTEGERS, 5), {}, "x must be .* not int32"),
+    ("divisive_norm", (INTEGERS, 5), {}, "x must be .* not int32"),
+    ("dropout", (INTEGERS, STATE), {}, "x must be .* not int32"),
     ("dropout", (X, 0.5), {}, "state must be a GPU array"),
     ("add", (X, spec(8, dtype="float16")), {}, "b must be float32, not float16"),
     ("scale", (X, "2"), {}, "factor must be a real number"),
     ("fill", (X, None), {}, "value must be a real number"),
-    ("reduce", (BFLOAT16, "sum"), {}, "x must be .* not bfloat16"),
-    ("grid_sample", (BFLOAT16, GRID), {}, "x must be .* not bfloat16"),
+    ("reduce", (INTEGERS, "sum"), {}, "x must be .* not int32"),
+    ("grid_sample", (INTEGERS, GRID), {}, "x must be .* not int32"),
 ]
 
 

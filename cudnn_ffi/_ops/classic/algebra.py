@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-
 from cudnn_ffi import enums
 from cudnn_ffi._cuda.dtypes import compute_dtype
-from cudnn_ffi._cuda.spec import TensorSpec, like, memory_order
+from cudnn_ffi._cuda.spec import TensorSpec, dense_strides, like, memory_order
 from cudnn_ffi._descriptors.activation import ActivationDescriptor
 from cudnn_ffi._descriptors.arithmetic import OpTensorDescriptor, ReduceTensorDescriptor
 from cudnn_ffi._descriptors.base import MAX_RANK
 from cudnn_ffi._descriptors.geometry import Shape
-from cudnn_ffi._ops.classic.staging import merged, pieces, sliced, with_rank
+from cudnn_ffi._ops.classic.staging import copy, merged, packed, pieces, sliced, with_rank
 from cudnn_ffi._ops.core.kernels import Workspace
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.program import Program
@@ -64,9 +62,7 @@ class Algebra:
         return out
 
     def scale(self, x: Operand, factor: float, out: Operand) -> Operand:
-        for target, source in pieces(out, x):
-            self.program.copy(source, target, factor)
-        return out
+        return copy(self.program, x, out, factor)
 
     def fill(self, out: Operand, value: float) -> Operand:
         for (piece,) in pieces(out):
@@ -78,11 +74,9 @@ class Algebra:
 
     def where_positive(self, test: Operand, x: Operand) -> Operand:
         """x where test > 0, else 0: the gradient of a ReLU. Both have the shape of the result."""
-        relu, out = (
-            ActivationDescriptor("relu", library=self.program.library),
-            self.scratch(x.shape),
-        )
-        for dx, y, dy in pieces(out, self._packed(test), self._packed(x)):
+        relu = ActivationDescriptor("relu", library=self.program.library)
+        out = self.scratch(x.shape)
+        for dx, y, dy in pieces(out, self._like_scratch(test), self._like_scratch(x)):
             self.program.call("cudnnActivationBackward", relu, 1.0, y, dy, y, 0.0, dx)
         return out
 
@@ -97,7 +91,9 @@ class Algebra:
         out, variance = self.scratch(x.shape), self.scratch(x.shape, wide)
         self.op("max", square, out=variance)  # a copy that can widen
         ones, zeros = (self.fill(self.scratch(x.shape, wide), value) for value in (1, 0))
-        for y, source, scale, zero, var in pieces(out, self._packed(x), ones, zeros, variance):
+        for y, source, scale, zero, var in pieces(
+            out, self._like_scratch(x), ones, zeros, variance
+        ):
             program.call(
                 "cudnnBatchNormalizationForwardInference",
                 *(enums.BatchNormMode.PER_ACTIVATION, 1.0, 0.0, source, y),
@@ -108,10 +104,9 @@ class Algebra:
     def divide(self, x: Operand, positive: Operand) -> Operand:
         return self.over_root(self.over_root(x, positive), positive)
 
-    def _packed(self, x: Operand) -> Operand:
-        return (
-            x if x.spec == like(self._model, x.shape) else self.scale(x, 1.0, self.scratch(x.shape))
-        )
+    def _like_scratch(self, x: Operand) -> Operand:
+        is_packed = x.spec == like(self._model, x.shape)
+        return x if is_packed else self.scale(x, 1.0, self.scratch(x.shape))
 
     def reduce(
         self,
@@ -123,23 +118,16 @@ class Algebra:
         factor: float = 1.0,
     ) -> Operand:
         """factor * op over the axes where `out` has size 1. `indices` is shaped like `out`."""
-        program = self.program
         axes = [axis for axis in range(x.spec.ndim) if out.shape[axis] < x.shape[axis]]
-        order = memory_order(x.spec)
+        order = list(memory_order(x.spec))
         if indices or len(merged(x, out)[0].shape) >= MAX_RANK:
-            order = _with_adjacent(order, axes, x.shape)
-        source = x.permute(order)
-        if source.spec != TensorSpec(source.shape, x.dtype):
-            source = self.scale(source, 1.0, program.scratch(source.shape, x.dtype))
-        with contextlib.ExitStack() as stack:
-            results = [
-                stack.enter_context(program.dense_result(result.permute(order)))
-                for result in filter(None, (out, indices))
-            ]
+            order = _with_adjacent(x.spec, axes, (indices or out).spec)
+        results = [result.permute(order) for result in (out, indices) if result]
+        with packed(self.program, [x.permute(order)], results, widen=True) as operands:
             if axes:
-                self._reduce(op, factor, *merged(source, *results))
+                self._reduce(op, factor, *merged(*operands))
             else:
-                self._reduce_single(op, factor, source, *results)
+                self._reduce_single(op, factor, *operands)
         return out
 
     def _reduce_single(
@@ -174,10 +162,14 @@ class Algebra:
             )
 
 
-def _with_adjacent(order: Shape, axes: list[int], shape: Shape) -> Shape:
-    """An order in which `axes` merge into one that counts as NumPy does; `order` if it is one."""
-    order = tuple(sorted(order, key=lambda axis: shape[axis] > 1))
-    start = min(map(order.index, axes), default=0)
-    if list(order[start : start + len(axes)]) == axes:
-        return order
-    return *(axis for axis in order if axis not in axes), *axes
+def _with_adjacent(x: TensorSpec, axes: list[int], result: TensorSpec) -> list[int]:
+    """An order in which `axes` merge into one that counts as NumPy does, and `result` is as it is.
+
+    Indices must be written where they belong, since cuDNN cannot rearrange integers.
+    """
+    kept = [axis for axis in memory_order(result) if axis not in axes]
+    orders = [kept[:place] + axes + kept[place:] for place in range(len(kept) + 1)]
+    for order in orders:
+        if x == TensorSpec(x.shape, x.dtype, strides=dense_strides(x.shape, order)):
+            return order  # which spares a copy of x
+    return orders[-1]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.spec import TensorSpec, like, memory_order
 from cudnn_ffi._descriptors.dropout import DropoutDescriptor, check_state, checked_probability
-from cudnn_ffi._ops.classic.staging import WITHOUT_BFLOAT16, check_like, staged
+from cudnn_ffi._graph.target import Target
+from cudnn_ffi._ops.classic.staging import check_like, staged
 from cudnn_ffi._ops.core.kernels import Addresses, Launch, LegacyCall
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.operation import Operation
@@ -27,15 +29,17 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class _Draw:
-    """The forward call. Its descriptor holds the state's address, so each binding has its own."""
+class _Call:
+    """Its descriptor holds the state's address, so each binding has its own."""
 
-    name = "cudnnDropoutForward"
     workspace_size = 0
 
-    def __init__(self, program: Program, probability: float, *arguments: object) -> None:
-        self._target, self._state = program.target, program["state"]
-        self._probability, self._arguments = probability, arguments
+    def __init__(
+        self, target: Target, function: str, probability: float, state: Operand, *arguments: object
+    ) -> None:
+        self.name = function
+        self._target, self._probability = target, probability
+        self._state, self._arguments = state, arguments
 
     def bind(self, addresses: Addresses) -> Launch:
         descriptor = DropoutDescriptor(self._probability, library=self._target.library)
@@ -46,12 +50,28 @@ class _Draw:
         return ""
 
 
-@contextlib.contextmanager
-def _flat(program: Program, source: str, result: str) -> Iterator[tuple[Operand, Operand, int]]:
-    """Two operands and the size of their mask. Both passes order the mask as y is in memory."""
-    with staged(program, source, result, order=memory_order(program["y"].spec)) as operands:
-        first, second = (operand.reshape(1, 1, 1, operand.spec.size) for operand in operands)
-        yield first, second, program.size("cudnnDropoutGetReserveSpaceSize", first)
+def _mask_size(program: Program) -> int:
+    y = program["y"]
+    flat = Operand(TensorSpec((1, 1, 1, y.spec.size), "float32"), y.buffer)
+    return program.size("cudnnDropoutGetReserveSpaceSize", flat)
+
+
+def _apply(
+    program: Program, function: str, source: str, result: str, state: Operand, probability: float
+) -> None:
+    """Both passes order the mask as y is in memory, whatever the layout of the other arrays."""
+    order, reserve = memory_order(program["y"].spec), program[RESERVE]
+    with staged(program, source, result, order, widen=True) as operands:
+        x, y = (operand.reshape(1, 1, 1, operand.spec.size) for operand in operands)
+        arguments = probability, state, x, y, reserve, reserve.spec.nbytes
+        program.choose(lambda: [_Call(program.target, function, *arguments)])
+        rounded = float(np.float32(probability))  # what cuDNN scales by, also in float64
+        if y.dtype == "float64" and rounded != probability:
+            program.copy(y, y, (1 - rounded) / (1 - probability))
+
+
+def _leaves_nothing(x: TensorSpec, probability: float) -> bool:
+    return x.size == 0 or np.float32(probability) == 1  # where cuDNN would scale by 1 / 0
 
 
 @dataclass(frozen=True)
@@ -69,14 +89,13 @@ class Dropout(Problem):
         return ("state",)
 
     def is_empty(self) -> bool:
-        return self.x.size == 0 or self.probability == 1  # cuDNN would scale by 1 / 0
+        return _leaves_nothing(self.x, self.probability)
 
     def legacy(self, program: Program) -> None:
         assert program.target.handle is not None
         check_state(self.state, program.target.handle)
-        with _flat(program, "x", "y") as (x, y, size):
-            draw = _Draw(program, self.probability, x, y, program.reserve(size), size)
-            program.choose(lambda: [draw])
+        program.reserve(_mask_size(program))
+        _apply(program, "cudnnDropoutForward", "x", "y", program["state"], self.probability)
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         if wrt != "x":
@@ -97,14 +116,14 @@ class DropoutBackward(Problem):
         return {"dx": like(self.y)}
 
     def is_empty(self) -> bool:
-        return self.y.size == 0 or self.probability == 1
+        return _leaves_nothing(self.y, self.probability)
 
     def legacy(self, program: Program) -> None:
-        descriptor = DropoutDescriptor(self.probability, library=program.library)
-        with _flat(program, "dy", "dx") as (dy, dx, size):
-            if self.reserve != TensorSpec(size, "uint8"):
-                raise ValueError(f"reserve must be the one that came with y, not {self.reserve}")
-            program.call("cudnnDropoutBackward", descriptor, dy, dx, program[RESERVE], size)
+        if self.reserve != TensorSpec(_mask_size(program), "uint8"):
+            raise ValueError(f"reserve must be the one that came with y, not {self.reserve}")
+        # Nothing is drawn, but cuDNN starts a thread for each generator that the state has.
+        state = program.scratch([program.size("cudnnDropoutGetStatesSize")], "uint8")
+        _apply(program, "cudnnDropoutBackward", "dy", "dx", state, self.probability)
 
 
 @Operation
@@ -115,7 +134,7 @@ def dropout(
 
     `state` comes from `dropout_state(seed)` and is advanced, so that each call draws a new mask.
     """
-    check_dtype("x", x, WITHOUT_BFLOAT16)
+    check_dtype("x", x)
     check_dtype("state", state, ["uint8"])
     return Dropout(x, state, checked_probability(probability))
 
@@ -125,7 +144,7 @@ def dropout_backward(
     dy: Array, y: Array, reserve: Array, probability: float = 0.5, **keywords: Unpack[Keywords]
 ) -> Problem:
     """The gradient of `dropout`, whose results were `y` and `reserve`."""
-    check_dtype("y", y, WITHOUT_BFLOAT16)
+    check_dtype("y", y)
     check_like(y, dy=dy)
     check_dtype("reserve", reserve, ["uint8"])
     return DropoutBackward(dy, y, reserve, checked_probability(probability))

@@ -17,7 +17,6 @@ from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.spec import TensorSpec, like
 from cudnn_ffi._descriptors.arithmetic import BINARY_OPS, UNARY_OPS
 from cudnn_ffi._ops.classic.algebra import Algebra
-from cudnn_ffi._ops.classic.staging import WITHOUT_BFLOAT16
 from cudnn_ffi._ops.core.operation import Operation
 from cudnn_ffi._ops.core.problem import (
     Keywords,
@@ -134,7 +133,7 @@ class Fill(Problem):
 def _checked(
     a: TensorSpec, b: TensorSpec | None, op: str, alpha: float, beta: float, accumulate: bool
 ) -> OpTensor:
-    check_dtype("a", a, WITHOUT_BFLOAT16)
+    check_dtype("a", a)
     op = choice("op", op, BINARY_OPS + UNARY_OPS)
     if (b is None) != (op in UNARY_OPS):
         raise ValueError(f"op {op!r} {'takes no' if b else 'needs'} b")

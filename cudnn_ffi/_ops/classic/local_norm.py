@@ -13,7 +13,6 @@ from cudnn_ffi._cuda.spec import TensorSpec, like, preferred_layout
 from cudnn_ffi._descriptors.lrn import LRNDescriptor, Neighbourhood
 from cudnn_ffi._ops.classic.staging import (
     MOST_ROWS,
-    WITHOUT_BFLOAT16,
     check_like,
     staged,
     with_rank,
@@ -39,7 +38,7 @@ def _across_channels(
 ) -> None:
     descriptor, mode = _descriptor(program, settings), enums.LRNMode.CROSS_CHANNEL_DIM1
     layout = preferred_layout(program["x"].spec)
-    with staged(program, inputs, output, layout=layout) as operands:
+    with staged(program, inputs, output, layout=layout, widen=True) as operands:
         n, channels, *spatial = with_rank(operands[0], 2).shape
         flat = (
             each.reshape(n, channels, 1, math.prod(spatial), layout=layout) for each in operands
@@ -80,17 +79,16 @@ class LocalResponseNormBackward(Problem):
 def _in_space(
     program: Program, function: str, settings: Neighbourhood, inputs: str, outputs: str
 ) -> None:
+    if program["x"].spec.ndim == 1:  # cuDNN still divides by the area of a square
+        settings = settings._replace(alpha=settings.alpha * settings.window)
     descriptor, mode = _descriptor(program, settings), enums.DivNormMode.PRECOMPUTED_MEANS
     count = len(inputs.split())
-    with staged(program, inputs, outputs) as operands:
-        operands[count:count] = (
-            program.scratch(operands[0].shape, operands[0].dtype) for _ in "12"
-        )
-        full = (operand and with_rank(operand, 4) for operand in operands)
-        for part in program.batches(*full, most=MOST_ROWS):
-            program.call(
-                function, descriptor, mode, 1.0, *part[: count + 2], 0.0, *part[count + 2 :]
-            )
+    with staged(program, inputs, outputs, widen=True) as operands:
+        temporaries = [program.scratch(operands[0].shape, operands[0].dtype) for _ in range(2)]
+        full = (operand and with_rank(operand, 4) for operand in (*temporaries, *operands))
+        for first, second, *part in program.batches(*full, most=MOST_ROWS):
+            sources, results = part[:count], part[count:]
+            program.call(function, descriptor, mode, 1.0, *sources, first, second, 0.0, *results)
 
 
 @dataclass(frozen=True)
@@ -116,6 +114,10 @@ class DivisiveNormBackward(Problem):
     means: TensorSpec | None
     settings: Neighbourhood
 
+    def __post_init__(self) -> None:
+        if (window := self.settings.window) % 2 == 0:
+            raise ValueError(f"window must be odd, not {window}: else cuDNN's gradient is wrong")
+
     def outputs(self) -> dict[str, TensorSpec]:
         return {"dx": like(self.x)} | ({"dmeans": like(self.means)} if self.means else {})
 
@@ -125,14 +127,14 @@ class DivisiveNormBackward(Problem):
 
 
 def _check_channels(x: TensorSpec, **others: TensorSpec) -> None:
-    check_dtype("x", x, WITHOUT_BFLOAT16)
+    check_dtype("x", x)
     if not x.ndim:
         raise ValueError("x must be (N, C, ...) or (C,), not a single number")
     check_like(x, **others)
 
 
 def _check_space(x: TensorSpec, **others: TensorSpec | None) -> None:
-    check_dtype("x", x, WITHOUT_BFLOAT16)
+    check_dtype("x", x)
     if not 1 <= x.ndim <= 5:
         raise ValueError(f"x must have 1 to 5 axes, not shape {x.shape}")
     check_like(x, **others)
@@ -204,6 +206,6 @@ def divisive_norm_backward(
     k: float = 1.0,
     **keywords: Unpack[Keywords],
 ) -> Problem:
-    """The gradient of `divisive_norm`: dx, or (dx, dmeans) if there are `means`."""
+    """The gradient of `divisive_norm`: dx, or (dx, dmeans) with `means`. `window` must be odd."""
     _check_space(x, dy=dy, means=means)
     return DivisiveNormBackward(dy, x, means, Neighbourhood.parse(window, alpha, beta, k))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -64,7 +65,12 @@ class _Pooling:
         model, rank = program[output].spec, len(self.window.size) + 2
         layout = preferred_layout(model) if model.ndim == rank else "NCHW"
         with staged(program, inputs, output, layout=layout) as operands:
-            full = (operand and with_rank(operand, rank) for operand in operands)
+            full = [operand and with_rank(operand, rank) for operand in operands]
+            if layout == "NCHW" and full[-1].shape[1] > MOST_ROWS:  # channels have a grid axis too
+                full = [
+                    each and each.reshape(math.prod(each.shape[:2]), 1, *each.shape[2:])
+                    for each in full
+                ]
             yield from program.batches(*full, most=MOST_ROWS)
 
     def call(self, program: Program, function: str, inputs: str, output: str) -> None:

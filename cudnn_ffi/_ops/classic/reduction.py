@@ -14,11 +14,11 @@ from cudnn_ffi._arguments import (
     integers,
 )
 from cudnn_ffi._cuda.arrays import Array
-from cudnn_ffi._cuda.spec import TensorSpec, like
+from cudnn_ffi._cuda.spec import TensorSpec, is_dense, like
 from cudnn_ffi._descriptors.arithmetic import REDUCTIONS, SELECTIONS, check_indices
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.classic.algebra import IDENTITIES, Algebra
-from cudnn_ffi._ops.classic.staging import WITHOUT_BFLOAT16, checked_axis
+from cudnn_ffi._ops.classic.staging import checked_axis
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.operation import Operation
 from cudnn_ffi._ops.core.problem import (
@@ -43,7 +43,7 @@ class _Axes:
 
     @classmethod
     def parse(cls, x: TensorSpec, axis: Ints | None, keepdims: bool) -> _Axes:
-        check_dtype("x", x, WITHOUT_BFLOAT16)
+        check_dtype("x", x)
         given = range(x.ndim) if axis is None else integers("axis", axis)
         axes = sorted(checked_axis(each, x.ndim) for each in given)
         if len(set(axes)) < len(axes):
@@ -80,6 +80,8 @@ class Reduce(Problem):
         program.fill(program["y"], IDENTITIES.get(self.op, math.nan))
 
     def legacy(self, program: Program) -> None:
+        if self.indices and not is_dense(program["indices"].spec):
+            raise ValueError("out (indices) must have no gaps between its elements")
         results = (self.axes.kept(program[name]) for name in self.outputs())
         Algebra(program, self.x).reduce(self.op, program["x"], *results)
 

@@ -11,10 +11,11 @@ from cudnn_ffi._arguments import (
     per_axis,
 )
 from cudnn_ffi._cuda.arrays import Array
+from cudnn_ffi._cuda.dtypes import FLOATS
 from cudnn_ffi._cuda.spec import TensorSpec, like
 from cudnn_ffi._descriptors.geometry import Shape
-from cudnn_ffi._descriptors.spatial_transformer import DTYPES, SpatialTransformerDescriptor
-from cudnn_ffi._ops.classic.staging import MOST_ROWS, sliced, staged
+from cudnn_ffi._descriptors.spatial_transformer import SpatialTransformerDescriptor
+from cudnn_ffi._ops.classic.staging import MOST_ROWS, packed, sliced, staged
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.operation import Operation
 from cudnn_ffi._ops.core.problem import (
@@ -46,7 +47,7 @@ class AffineGrid(Problem):
         return {"y": TensorSpec((self.theta.shape[0], *self.size, 2), self.theta.dtype)}
 
     def legacy(self, program: Program) -> None:
-        with staged(program, "theta", "y") as operands:
+        with staged(program, "theta", "y", widen=True) as operands:
             for theta, grid in program.batches(*operands, most=MOST_ROWS):
                 descriptor = _descriptor(program, grid)
                 program.call("cudnnSpatialTfGridGeneratorForward", descriptor, theta, grid)
@@ -63,7 +64,7 @@ class AffineGridBackward(Problem):
         return {"dtheta": TensorSpec((self.dy.shape[0], 2, 3), self.dy.dtype)}
 
     def legacy(self, program: Program) -> None:
-        with staged(program, "dy", "dtheta") as operands:
+        with staged(program, "dy", "dtheta", widen=True) as operands:
             for dy, dtheta in program.batches(*operands, most=MOST_ROWS):
                 descriptor = _descriptor(program, dy)
                 program.call("cudnnSpatialTfGridGeneratorBackward", descriptor, dy, dtheta)
@@ -78,7 +79,7 @@ class GridSample(Problem):
         return {"y": like(self.x, (*self.x.shape[:2], *self.grid.shape[1:3]))}
 
     def legacy(self, program: Program) -> None:
-        with staged(program, "x grid", "y") as operands:
+        with staged(program, "x grid", "y", widen=True) as operands:
             for x, grid, y in program.batches(*operands, most=MOST_ROWS):
                 descriptor = _descriptor(program, grid, x.shape[1])
                 program.call("cudnnSpatialTfSamplerForward", descriptor, 1.0, x, grid, 0.0, y)
@@ -100,13 +101,12 @@ class GridSampleBackward(Problem):
         if program.options.deterministic:
             unsupported("the gradient of grid_sample is not deterministic: it sums with atomics")
         channels = self.x.shape[1]
-        with staged(program, "grid", "dgrid") as grids:
+        with staged(program, "grid", "dgrid", widen=True) as grids:
             for start in range(0, channels, _MOST_CHANNELS):
                 count = min(_MOST_CHANNELS, channels - start)
                 x, dy, dx = (sliced(program[name], 1, start, count) for name in ("x", "dy", "dx"))
-                with program.dense_result(dx) as dx:
-                    operands = program.dense(x), program.dense(dy), dx, *grids
-                    for x, dy, dx, grid, dgrid in program.batches(*operands, most=MOST_ROWS):
+                with packed(program, [x, dy], [dx], widen=True) as images:
+                    for x, dy, dx, grid, dgrid in program.batches(*images, *grids, most=MOST_ROWS):
                         program.call(
                             "cudnnSpatialTfSamplerBackward",
                             *(_descriptor(program, grid, count), 1.0, x, 0.0, dx),
@@ -126,7 +126,7 @@ def _check_size(name: str, size: Shape) -> None:
 
 
 def _sampling(x: TensorSpec, grid: TensorSpec) -> GridSample:
-    check_dtype("x", x, DTYPES)
+    check_dtype("x", x)
     if x.ndim != 4 or 0 in x.shape[2:]:
         raise ValueError(f"x must be (N, C, H, W) with at least one pixel, not {x.shape}")
     _check_grid("grid", grid, [x.dtype])
@@ -141,7 +141,7 @@ def affine_grid(theta: Array, size: Ints, **keywords: Unpack[Keywords]) -> Probl
 
     Points are (x, y), and the regular grid runs from -1 to 1 on both axes.
     """
-    check_dtype("theta", theta, DTYPES)
+    check_dtype("theta", theta)
     if theta.shape[1:] != (2, 3):
         raise ValueError(f"theta must have shape (N, 2, 3), not {theta.shape}")
     _check_size("size", size := per_axis("size", size, 2, minimum=0))
@@ -151,7 +151,7 @@ def affine_grid(theta: Array, size: Ints, **keywords: Unpack[Keywords]) -> Probl
 @Operation
 def affine_grid_backward(dy: Array, **keywords: Unpack[Keywords]) -> Problem:
     """The gradient of `affine_grid` with respect to `theta`."""
-    _check_grid("dy", dy, DTYPES)
+    _check_grid("dy", dy, FLOATS)
     _check_size("dy", dy.shape[1:3])
     return AffineGridBackward(dy)
 

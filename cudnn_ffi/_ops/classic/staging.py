@@ -16,7 +16,6 @@ from cudnn_ffi._ops.core.problem import (
 )
 from cudnn_ffi._ops.core.program import Program
 
-WITHOUT_BFLOAT16 = ("float16", "float32", "float64")
 MOST_ROWS = 65535  # the length of the grid axes that kernels put a batch on
 
 _MIN_RANK, _MAX_RANK = 4, 5
@@ -34,26 +33,54 @@ def check_like(model: TensorSpec, **others: TensorSpec | None) -> None:
         check_spec(name, spec, model.shape, model.dtype)
 
 
+def copy(program: Program, source: Operand, target: Operand, factor: float = 1.0) -> Operand:
+    """`Program.copy` for any rank."""
+    for place, piece in pieces(target, source):
+        program.copy(piece, place, factor)
+    return target
+
+
 @contextlib.contextmanager
-def staged(
+def packed(
     program: Program,
-    inputs: str,
-    outputs: str,
+    inputs: Sequence[Operand | None],
+    outputs: Sequence[Operand | None],
     *,
-    order: Sequence[int] | None = None,
     layout: str = "NCHW",
+    widen: bool = False,
 ) -> Iterator[list[Any]]:
-    """The named operands with their axes in `order`, without gaps in `layout`. None if absent."""
+    """The operands without gaps in `layout`, or stand-ins that are copied before or after.
+
+    `widen` turns bfloat16 into float32, for the calls that have no kernel for it.
+    """
+
+    def stand_in(operand: Operand) -> Operand:
+        if widen and operand.dtype == "bfloat16":
+            return program.scratch(operand.shape, "float32", layout)
+        return program.dense(operand, layout, read=False)
+
+    sources, results = ([each and stand_in(each) for each in group] for group in (inputs, outputs))
+
+    def move(origins: Sequence[Operand | None], targets: Sequence[Operand | None]) -> None:
+        for origin, target in zip(origins, targets, strict=True):
+            if origin and target and origin != target:
+                copy(program, origin, target)
+
+    move(inputs, sources)
+    yield sources + results
+    move(results, outputs)
+
+
+def staged(
+    program: Program, inputs: str, outputs: str, order: Sequence[int] = (), **form: Any
+) -> contextlib.AbstractContextManager[list[Any]]:
+    """`packed` operands by name, with their axes in `order`. Those that are absent are None."""
 
     def operands(names: str) -> list[Operand | None]:
         found = map(program.get, names.split())
-        return [each and each.permute(order or range(each.spec.ndim)) for each in found]
+        return [each.permute(order) if each and order else each for each in found]
 
-    with contextlib.ExitStack() as stack:
-        yield [each and program.dense(each, layout) for each in operands(inputs)] + [
-            each and stack.enter_context(program.dense_result(each, layout))
-            for each in operands(outputs)
-        ]
+    return packed(program, operands(inputs), operands(outputs), **form)
 
 
 def with_rank(operand: Operand, rank: int) -> Operand:
