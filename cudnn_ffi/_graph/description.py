@@ -82,7 +82,8 @@ class Description:
 
     def round(self, value: Value, dtype: str) -> Value:
         """Have a virtual result rounded to another type."""
-        value.spec = TensorSpec(value.spec.shape, dtype, strides=value.spec.strides)
+        if dtype != value.spec.dtype:
+            value.spec = TensorSpec(value.spec.shape, dtype, strides=value.spec.strides)
         return value
 
     def scalar(self, constant: float, rank: int, dtype: str = "float32") -> Value:

@@ -60,9 +60,10 @@ def _inspect(configuration: BackendDescriptor) -> Configuration:
         (value,) = knob.get("knob_choice_knob_value", int)
         knobs.append(f"{getattr(kind, 'name', kind)}={value}".lower())
     name = f"engine {index}" + (f" ({', '.join(sorted(knobs))})" if knobs else "")
-    return Configuration(
-        name, frozenset(getattr(note, "name", "") for note in notes), configuration
-    )
+    names = {getattr(note, "name", "") for note in notes}
+    if "CUBLASLT_DEPENDENCY" in names:  # it rounds float32 to TF32 without saying so
+        names.add("TENSOR_CORE")
+    return Configuration(name, frozenset(names), configuration)
 
 
 def build(

@@ -73,8 +73,17 @@ CASES = {
         [single(5, 7), single(7)],
         lambda g, x, y: (2 - x) * y / (1 + abs(x)) ** 1.5 + 3 / (2**-x + 1) - y,
     ),
-    "comparisons": Case([single(4, 6, 8), single(4, 6, 8)], masked),
-    "a bool result": Case([half(4, 32)], lambda g, x: x > 0.5),
+    "comparisons": Case([single(3, 5, 7), single(3, 5, 7)], masked),
+    "a bool result": Case([half(5, 7)], lambda g, x: x > 0.5),
+    "a mask": Case(
+        [half(5, 7), cudnn.TensorSpec((5, 7), "bool")],
+        lambda g, x, mask: g.pointwise("binary_select", x, -x, mask) + mask.astype("float16"),
+    ),
+    "a fused conv of channels first": Case(
+        [half(2, 8, 6, 6), half(8, 8, 3, 3)], lambda g, x, w: g.pointwise("gelu", g.conv(x, w)) - 1
+    ),
+    "mixed layouts": Case([half(2, 6, 4, 5), image(2, 6, 4, 5)], lambda g, x, y: x - y),
+    "per channel, channels first": Case([half(2, 6, 4, 5), half(6, 1, 1)], lambda g, x, s: x * s),
     "per channel": Case([image(2, 6, 4, 5), half(6, 1, 1)], lambda g, x, s: x * s),
     "per row": Case([half(2, 6, 8), half(2, 6, 1)], lambda g, x, s: x - s),
     "five axes": Case([half(2, 3, 2, 3, 8)], lambda g, x: x.astype("float32") * x),

@@ -101,5 +101,5 @@ def test_arranging_axes_keeps_which_elements_meet(seed):
             order = list(orders[rng.random() < 0.3])
             strides = [math.prod(shape[order[order.index(a) + 1 :]]) for a in range(len(shape))]
             operands.append(Operand(cudnn.TensorSpec(shape, "float32", strides=strides), ""))
-        for arranged in (as_pixels(operands), as_matrices(operands, merge=True)):
+        for arranged in (as_pixels(operands), as_matrices(operands)):
             assert offsets(arranged) == offsets(operands)

@@ -108,6 +108,14 @@ def test_tf32_is_not_used_unasked(h100):
         case.plan(device=h100)
 
 
+def test_float32_products_are_convolutions(h100):
+    arrays = [single(3, 24, 32), single(3, 32, 40), single(40)]
+    plan = cudnn.matmul.plan(*arrays, activation="relu", device=h100)
+    assert not plan.fused
+    assert list(plan.backward().outputs.values()) == arrays
+    assert cudnn.matmul.plan(*arrays, activation="relu", allow_tf32=True, device=h100).fused
+
+
 def test_alternatives_name_other_engines(h100):
     plan = cudnn.matmul.plan(half(64, 32), half(32, 64), device=h100)
     others = [each.engine for each in plan.alternatives()]
@@ -115,7 +123,7 @@ def test_alternatives_name_other_engines(h100):
 
 
 def test_no_engine_prints_the_graph_and_the_reasons(h100):
-    case = Case([image(2, 8, 6, 6)], lambda graph, x: graph.reduce("add", x * 2, (2, 3)))
+    case = Case([image(2, 8, 6, 6)], lambda graph, x: graph.reduce("add", x * 2, (0, 3)))
     with pytest.raises(cudnn.NotSupportedError) as caught:
         case.plan(device=h100)
     for part in ("mul#1 = mul(x0, 2.0)", "y = add#2", "- engine 1: ", "isColumnReduction"):

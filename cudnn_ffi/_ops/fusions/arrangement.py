@@ -22,11 +22,11 @@ def as_images(tensors: Sequence[Operand]) -> list[Operand]:
     return [_in_layout(each, layout) for each in _of_one_rank(tensors)]
 
 
-def as_matrices(tensors: Sequence[Operand], *, merge: bool) -> list[Operand]:
-    """For matrix products, which take one batch axis, and without `merge` for norms."""
+def as_matrices(tensors: Sequence[Operand]) -> list[Operand]:
+    """For matrix products, which take one batch axis."""
     tensors = _of_one_rank(tensors)
     *batch, rows, columns = range(tensors[0].spec.ndim)
-    return (merge and _merged(tensors, [batch, [rows], [columns]])) or list(tensors)
+    return _merged(tensors, [batch, [rows], [columns]]) or list(tensors)
 
 
 def as_pixels(tensors: Sequence[Operand]) -> list[Operand]:

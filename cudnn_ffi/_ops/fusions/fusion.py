@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from cudnn_ffi._cuda.spec import TensorSpec, like
-from cudnn_ffi._graph.backend import data_type
 from cudnn_ffi._graph.description import Description, Value
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.problem import Problem, Route
-from cudnn_ffi._ops.core.program import Program
-from cudnn_ffi._ops.fusions import arrangement, modes
+from cudnn_ffi._ops.core.program import Program, unsupported
+from cudnn_ffi._ops.fusions import modes
+from cudnn_ffi._ops.fusions.arrangement import as_images, as_matrices, as_pixels
+from cudnn_ffi._ops.fusions.product import would_round
+from cudnn_ffi._ops.fusions.staging import with_rank
 
-_FEATURES = {"matmul": "matmul", "max_pool": "resample", "avg_pool": "resample"}
 _POOLS = {"max_pool": "MAXPOOL", "avg_pool": "AVGPOOL_INCLUDE_PADDING"}
 _NORMS = ("layer_norm", "rms_norm")
+_FEATURES = {kind: kind for kind in ("matmul", *_NORMS)} | dict.fromkeys(_POOLS, "resample")
 
 
 @dataclass(frozen=True)
@@ -56,50 +60,87 @@ class Fusion(Problem):
         return {name: term.spec for name, term in self.results}
 
     def routes(self) -> Sequence[Route]:
-        return [Route("graph", self._lower)]
+        """On the arrays as they are, or else on copies in a layout that has more engines."""
+        layouts = {"images": ["NHWC"], "matrices": ["NCHW"], "pixels": ["NCHW", "NHWC"]}[self._form]
+        return [Route("graph", partial(self._lower, layout)) for layout in ("", *layouts)]
 
-    def _lower(self, program: Program) -> None:
-        kinds = {term.kind for term in self.terms}
-        for kind in sorted(kinds - {"input", "conv"}):
-            program.library.require(
-                kind if kind in _NORMS else _FEATURES.get(kind, "runtime_fusion")
-            )
-        stored = {term.name: program[name] for name, term in self.results}
-        tensors = self._arranged(stored, kinds)
-        readers = Counter([*stored, *(name for term in self.terms for name in term.operands)])
-        graph, rank = Description(), next(iter(tensors.values())).spec.ndim
-        values: dict[str, Value] = {}
-        for term in self.terms:
-            tensor = tensors[term.name]
+    @property
+    def _kinds(self) -> set[str]:
+        return {term.kind for term in self.terms}
+
+    @property
+    def _form(self) -> str:
+        if self._kinds & {"conv", *_POOLS}:
+            return "images"
+        return "matrices" if self._kinds & {"matmul", *_NORMS} else "pixels"
+
+    def _lower(self, layout: str, program: Program) -> None:
+        for kind in sorted(self._kinds - {"input", "conv"}):
+            program.library.require(_FEATURES.get(kind, "runtime_fusion"))
+        if any(t.kind == "matmul" and would_round(program, t.spec.dtype) for t in self.terms):
+            unsupported("a graph's @ rounds float32 to TF32, and allow_tf32 is False")
+        buffers = {term.name: name for name, term in self.results}
+        rank = max(3, *(term.spec.ndim for term in self.terms))
+        with contextlib.ExitStack() as stack:
+            tensors = []
+            for term in self.terms:
+                stored = program.get(buffers.get(term.name, term.name))
+                tensor = with_rank(_as_bytes(stored) if stored else Operand(term.spec, ""), rank)
+                if layout and term.name in buffers:
+                    tensor = stack.enter_context(program.dense_result(tensor, layout))
+                elif layout and stored:
+                    tensor = program.dense(tensor, layout)
+                elif layout:
+                    tensor = Operand(TensorSpec(tensor.shape, tensor.dtype, layout=layout), "")
+                tensors.append(tensor)
+            if layout and not program.scratch_size:
+                unsupported(f"the arrays are in layout {layout} already")
+            program.execute(self._describe(self._arranged(tensors)))
+
+    def _arranged(self, tensors: Sequence[Operand]) -> Sequence[Operand]:
+        if self._form == "matrices":
+            return as_matrices(tensors) if "matmul" in self._kinds else tensors
+        return as_images(tensors) if self._form == "images" else as_pixels(tensors)
+
+    def _describe(self, tensors: Sequence[Operand]) -> Description:
+        graph, rank = Description(), tensors[0].spec.ndim
+        terms = {term.name: term for term in self.terms}
+        readers = Counter(name for term in self.terms for name in term.operands)
+        values: dict[str | float, Value] = {}
+        for term, tensor in zip(self.terms, tensors, strict=True):
             inputs = [
                 values[o] if isinstance(o, str) else graph.scalar(o, rank) for o in term.operands
             ]
+            sources = [terms[name] for name in term.operands if isinstance(name, str)]
+            if term.kind in ("conv", "matmul"):
+                for each, source in zip(inputs, sources, strict=True):
+                    graph.round(each, source.spec.dtype)
             if term.kind == "input":
                 value = graph.tensor(tensor)
-            elif term.kind == "astype" and not inputs[0].place and readers[term.operands[0]] == 1:
-                value = graph.round(inputs[0], tensor.dtype)  # no node, which more engines take
+            elif (
+                term.kind == "astype" and _is_unrounded(inputs[0]) and readers[sources[0].name] == 1
+            ):
+                value = graph.round(inputs[0], tensor.dtype)  # with no node, more engines take it
             else:
-                if term.kind in ("conv", "matmul"):
-                    for each, name in zip(inputs, term.operands, strict=True):
-                        if not each.place:
-                            graph.round(each, tensors[str(name)].dtype)
                 value = _compute(graph, term, inputs, tensor.spec)
                 value.spec = TensorSpec(tensor.shape, value.spec.dtype, strides=tensor.strides)
             values[term.name], value.name = value, term.name
-            if term.name in stored:
+            if tensor.buffer and term.kind != "input":
                 graph.store(value, tensor)
-        program.execute(graph)
+        return graph
 
-    def _arranged(self, stored: dict[str, Operand], kinds: set[str]) -> dict[str, Operand]:
-        """Every term's tensor, with the axes that the engines for such a graph expect."""
-        tensors = [stored.get(term.name) or Operand(term.spec, term.name) for term in self.terms]
-        if kinds & {"conv", *_POOLS}:
-            tensors = arrangement.as_images(tensors)
-        elif kinds & {"matmul", *_NORMS}:
-            tensors = arrangement.as_matrices(tensors, merge=not kinds & {*_NORMS})
-        else:
-            tensors = arrangement.as_pixels(tensors)
-        return {term.name: tensor for term, tensor in zip(self.terms, tensors, strict=True)}
+
+def _as_bytes(operand: Operand) -> Operand:
+    """cuDNN's own bools are packed as bits, so ours are the numbers 0 and 1."""
+    if operand.dtype != "bool":
+        return operand
+    alignment = operand.spec.alignment
+    spec = TensorSpec(operand.shape, "int8", strides=operand.strides, alignment=alignment)
+    return Operand(spec, operand.buffer)
+
+
+def _is_unrounded(value: Value) -> bool:
+    return value.place is None and value.spec.dtype == "float32"
 
 
 def _compute(graph: Description, term: Term, inputs: list[Value], result: TensorSpec) -> Value:
@@ -121,9 +162,8 @@ def _compute(graph: Description, term: Term, inputs: list[Value], result: Tensor
         return graph.reduce(term.mode.upper(), x, result.shape)
     if term.kind == "astype":
         return graph.pointwise("IDENTITY", x, dtype=result.dtype)
+    if term.mode == "logical_not":
+        inputs = [x, graph.scalar(0, x.spec.ndim)]
     family = term.mode.removesuffix("_bwd")
     attributes = {f"{family}_{name}": value for name, value in settings.items()}
-    if term.mode.startswith("logical"):
-        attributes["math_prec"] = data_type("bool")
-    dtype = "bool" if result.dtype == "bool" else ""
-    return graph.pointwise(modes.member_name(term.mode), *inputs, dtype=dtype, **attributes)
+    return graph.pointwise(modes.member_name(term.mode), *inputs, **attributes)

@@ -41,5 +41,6 @@ REDUCTIONS = ("add", "min", "max", "amax")  # no graph engine has the others
 
 
 def member_name(mode: str) -> str:
-    """The mode's name in `enums.PointwiseMode`."""
+    """The member of `enums.PointwiseMode` that computes it, with bools as the numbers 0 and 1."""
+    mode = {"logical_and": "min", "logical_or": "max", "logical_not": "cmp_eq"}.get(mode, mode)
     return f"{mode}_fwd".upper() if mode in _ACTIVATIONS else mode.upper()
