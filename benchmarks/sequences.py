@@ -58,7 +58,7 @@ def ctc(steps, batch, classes, count):
     """The loss with its gradient. PyTorch's public function would add kernels of its own."""
     x = torch.randn(steps, batch, classes, device="cuda")
     labels = torch.randint(1, classes, (batch * count,), dtype=torch.int32)
-    counts, lengths = [count] * batch, [steps] * batch
+    counts, lengths = (count,) * batch, (steps,) * batch
     on_gpu = [torch.as_tensor(a, dtype=torch.int32).cuda() for a in (labels, counts, lengths)]
     ours = partial(cudnn.ctc_loss, x, training=True)
     theirs = partial(torch._cudnn_ctc_loss, x, blank=0, deterministic=True, zero_infinity=False)

@@ -10,7 +10,7 @@ from cudnn_ffi._descriptors.base import Descriptor, dtype_of
 from cudnn_ffi._loader import Library
 
 CTC_DTYPES = "float32", "float64"
-MAX_LABELS = 255  # per sequence; with more, cuDNN's results can be wrong
+FEW_LABELS = 255  # per sequence: the most that the deterministic algorithm takes
 
 
 class CTCLossDescriptor(Descriptor):
@@ -27,7 +27,7 @@ class CTCLossDescriptor(Descriptor):
         dtype: Any,
         *,
         from_logits: bool = True,
-        max_label_length: int = MAX_LABELS,
+        max_label_length: int = FEW_LABELS,
         library: Library | None = None,
     ) -> None:
         if (dtype := dtype_name(dtype)) not in CTC_DTYPES:

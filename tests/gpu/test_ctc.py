@@ -5,7 +5,7 @@ import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
 from tests.gpu.support import assert_close, functional, leaf, random, torch
 
-LABELS = [[1, 2, 2, 5], [3], [], [4, 4, 4]]
+LABELS = [[1, 2, 2, 5], [3], [5, 1], [4, 4, 4]]
 LENGTHS = [9, 4, 6, 5]  # the last has not one step to spare
 
 
@@ -63,10 +63,12 @@ def test_every_form_of_labels():
         check(results, reference(x, LABELS, LENGTHS))
 
 
-def test_no_labels_at_all_on_the_gpu():
-    x = random((4, 2, 3))
-    results = cudnn.ctc_loss(to_device(x, "float32"), *on_gpu([[], []], [4, 2]), training=True)
-    check(results, reference(x, [[], []], [4, 2]))
+@pytest.mark.parametrize("labels", [[[], [1, 2], []], [[], [], []]], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_sequences_without_labels(dtype, labels):
+    x, lengths = random((5, 3, 3), dtype), [5, 3, 1]
+    results = cudnn.ctc_loss(to_device(x, dtype), labels, lengths=lengths, training=True)
+    check(results, reference(x, labels, lengths), dtype)
 
 
 def test_the_gradient_past_a_length_is_zero():
@@ -85,16 +87,22 @@ def test_labels_on_the_gpu_that_cannot_fit_count_as_zero():
     check(results, reference(x, labels))
 
 
-@pytest.mark.parametrize("count", [31, 32, 128, 255])
-def test_long_labels(count):
-    x = random((count + 60, 2, 50), "float64")
+@pytest.mark.parametrize("count", [31, 32, 255, 256, 257, 1023])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_long_labels(dtype, count):
+    x = random((count + 100, 2, 50), dtype)
     labels = np.random.default_rng(count).integers(1, 50, (2, count)).tolist()
-    check(cudnn.ctc_loss(to_device(x), labels, training=True), reference(x, labels), "float64")
+    y, gradient = cudnn.ctc_loss(to_device(x, dtype), labels, training=True)
+    losses, expected = reference(x, labels)
+    assert_close(y, losses, dtype)
+    # The gradient is the exponential of a difference of sums that are each as large as the loss.
+    assert np.abs(gradient.get() - expected).max() < 32 * np.finfo(dtype).eps * losses.max()
 
 
-def test_256_labels_are_refused():
-    with pytest.raises(ValueError, match="cuDNN takes 255"):
-        cudnn.ctc_loss(to_device(np.zeros((600, 1, 3), np.float32)), [[1, 2] * 128])
+def test_256_labels_have_no_deterministic_algorithm():
+    x = to_device(np.zeros((600, 1, 3), np.float32))
+    with pytest.raises(cudnn.NotSupportedError, match="at most 255 labels"):
+        cudnn.ctc_loss(x, [[1, 2] * 128], deterministic=True)
 
 
 def test_a_large_batch():
@@ -141,7 +149,7 @@ def test_deterministic_and_tuned():
 
 
 def test_a_recording_keeps_host_labels_and_follows_gpu_labels():
-    x, others = random((9, 4, 6)), [[5], [1, 2], [3, 3, 1], [2, 4]]
+    x, others = random((9, 4, 6)), [[5, 4], [1, 2, 3], [3, 3, 1], [2, 4]]
     logits, counts = to_device(x, "float32"), on_gpu(LABELS, LENGTHS)
     with cudnn.capture() as recording:
         fixed = cudnn.ctc_loss(logits, LABELS, lengths=LENGTHS, training=True)

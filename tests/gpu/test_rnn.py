@@ -125,7 +125,7 @@ def test_sizes(cell, steps, batch, size):
     Case(RNN(cell, size, size, num_layers=2), steps=steps, batch=batch).check_all()
 
 
-@pytest.mark.parametrize(("dtype", "size"), [("float32", 64), ("float16", 128), ("float16", 256)])
+@pytest.mark.parametrize(("dtype", "size"), [("bfloat16", 64), ("float16", 128), ("float16", 256)])
 @pytest.mark.parametrize("cell", ["tanh", "lstm", "gru"])
 def test_every_algorithm_finds_its_own_backward_pass(cell, dtype, size):
     case = Case(RNN(cell, size, size), dtype, batch=8)
@@ -138,13 +138,22 @@ def test_every_algorithm_finds_its_own_backward_pass(cell, dtype, size):
 
 
 def test_tuning():
-    Case(RNN("lstm", 32, 32), batch=8).check_all(tune=True)
+    Case(RNN("lstm", 32, 32), "float16", batch=8).check_all(tune=True)
 
 
 def test_float32_is_not_rounded_to_tf32_unless_allowed():
     case = Case(RNN("lstm", 512, 512), batch=64)
     case.check_all()
     assert_close(case.forward(allow_tf32=True).y, case.expected["y"], "float16")
+
+
+def test_float32_takes_persistent_kernels_only_if_allowed_to_be_less_exact():
+    case = Case(DEEP)
+    for allow_tf32 in (False, True):
+        plan = cudnn.rnn.plan(**case.inputs(), model=DEEP, training=True, allow_tf32=allow_tf32)
+        assert ("persist" in plan.engine) == bool(plan.alternatives()) == allow_tf32
+    gradients = case.backward(plan(**case.inputs()), allow_tf32=True)
+    assert_close(gradients.dw, case.expected["dw"], "float16")
 
 
 @pytest.mark.parametrize("lengths", [None, LENGTHS])

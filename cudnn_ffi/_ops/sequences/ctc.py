@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cudnn_ffi import enums
-from cudnn_ffi._arguments import INT32_MAX, flag, integers, is_sequence
+from cudnn_ffi._arguments import INT32_MAX, flag
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.driver import CaptureError
 from cudnn_ffi._cuda.site import current_site
 from cudnn_ffi._cuda.spec import TensorSpec, like
-from cudnn_ffi._descriptors.arithmetic import OpTensorDescriptor
-from cudnn_ffi._descriptors.ctc import CTC_DTYPES, MAX_LABELS, CTCLossDescriptor
+from cudnn_ffi._descriptors.arithmetic import OpTensorDescriptor, ReduceTensorDescriptor
+from cudnn_ffi._descriptors.ctc import CTC_DTYPES, FEW_LABELS, CTCLossDescriptor
 from cudnn_ffi._ops.core.kernels import Addresses, Launch, LegacyCall, Workspace
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.operation import Operation
@@ -24,16 +24,13 @@ from cudnn_ffi._ops.core.program import Program, unsupported
 from cudnn_ffi._ops.sequences.batches import (
     HostInts,
     describe_3d,
-    parse_lengths,
-    per_sequence,
     steps_and_batch,
     steps_first,
 )
+from cudnn_ffi._ops.sequences.labels import Counts, parse_counts
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-Counts = TensorSpec | tuple[int, ...]  # on the GPU, or part of the problem
 
 _COUNTS = "labels", "label_lengths", "lengths"
 
@@ -45,6 +42,29 @@ class _HostCall(LegacyCall):
         if current_site().recording:
             raise CaptureError("ctc_loss cannot be captured without the feature ctc_loss_v8")
         return super().bind(addresses)
+
+
+def _all_blanks(
+    program: Program, index: int, steps: int, x: Operand, y: Operand, dx: Operand | None
+) -> None:
+    """The loss of sequence `index` as having no labels, which cuDNN gets wrong."""
+    classes, step, mode = x.shape[2], x.strides[0], enums.SoftmaxMode.INSTANCE
+    own = (steps, classes), (step, 1), index * classes
+    logits, rows = program.dense(x.view(*own)), program.scratch((steps, classes), x.dtype)
+    blanks, loss = rows.window((0, 0), (steps, 1)), y.view((1, 1), (1, 1), index)
+    program.call("cudnnSoftmaxForward", enums.SoftmaxAlgorithm.LOG, mode, 1.0, logits, 0.0, rows)
+    if steps == 1:  # cuDNN refuses a sum of one term
+        program.copy(blanks, loss, alpha=-1)
+    else:
+        total = ReduceTensorDescriptor("sum", x.dtype, library=program.library)
+        workspace = Workspace(program.size("cudnnGetReductionWorkspaceSize", total, blanks, loss))
+        program.call("cudnnReduceTensor", total, None, 0, workspace, -1.0, blanks, 0.0, loss)
+    if dx:
+        accurate, ones = enums.SoftmaxAlgorithm.ACCURATE, program.scratch((steps, 1), x.dtype)
+        program.call("cudnnSoftmaxForward", accurate, mode, 1.0, logits, 0.0, rows)
+        program.fill(ones, 1)
+        program.copy(ones, blanks, alpha=-1, beta=1)
+        program.copy(rows, dx.view(*own))
 
 
 @dataclass(frozen=True)
@@ -67,16 +87,24 @@ class CtcLoss(Problem):
         return [Route("legacy", partial(self._lower, algorithm)) for algorithm in enums.CTCLossAlgo]
 
     def _lower(self, algorithm: Any, program: Program) -> None:
-        if program.options.deterministic and algorithm.name != "DETERMINISTIC":
-            unsupported("the other algorithm is not deterministic")
+        if algorithm.name != "DETERMINISTIC":
+            if program.options.deterministic:
+                unsupported("the other algorithm is not deterministic")
+        elif self._most_labels() > FEW_LABELS:
+            unsupported(f"the deterministic algorithm takes at most {FEW_LABELS} labels")
         x = program.dense(steps_first(program["x"], self.batch_first))
-        with program.dense_result(program["y"]) as y:
-            if not self.training:
-                return self._call(program, algorithm, x, y, None)
-            with program.dense_result(steps_first(program["gradient"], self.batch_first)) as dx:
+        with contextlib.ExitStack() as results:
+            y, dx = results.enter_context(program.dense_result(program["y"])), None
+            if self.training:
+                gradient = steps_first(program["gradient"], self.batch_first)
+                dx = results.enter_context(program.dense_result(gradient))
                 if self.lengths != (x.shape[0],) * x.shape[1]:
                     program.fill(dx, 0)  # cuDNN leaves the padding unwritten
-                self._call(program, algorithm, x, y, dx)
+            self._call(program, algorithm, x, y, dx)
+            if isinstance(self.label_lengths, tuple) and isinstance(self.lengths, tuple):
+                for index, count in enumerate(self.label_lengths):
+                    if not count:
+                        _all_blanks(program, index, self.lengths[index], x, y, dx)
 
     def _call(
         self, program: Program, algorithm: Any, x: Operand, y: Operand, dx: Operand | None
@@ -89,7 +117,7 @@ class CtcLoss(Problem):
             size = program.size("cudnnGetCTCLossWorkspaceSize_v8", algorithm, loss, tensor, tensor)
             arguments = algorithm, loss, tensor, x, *counts, y, tensor, dx, Workspace(size)
             return program.call("cudnnCTCLoss_v8", *arguments, variant=variant)
-        if len(self.inputs()) > 1:
+        if len(self.inputs()) > 1 or self._most_labels() > FEW_LABELS:
             library.require("ctc_loss_v8")
         lists = [library.ffi.new("int[]", getattr(self, name)) for name in _COUNTS]
         size = program.size("cudnnGetCTCLossWorkspaceSize", tensor, tensor, *lists, algorithm, loss)
@@ -100,7 +128,7 @@ class CtcLoss(Problem):
         if isinstance(self.label_lengths, tuple):
             return max(self.label_lengths)
         assert isinstance(self.labels, TensorSpec)
-        return min(self.labels.size, MAX_LABELS)
+        return min(self.labels.size, FEW_LABELS)
 
     def _on_gpu(self, program: Program, name: str) -> Operand:
         counts = getattr(self, name)
@@ -147,42 +175,6 @@ def _check_logits(name: str, x: TensorSpec) -> None:
         raise ValueError(f"{name} has 2**31 elements or more, which cuDNN cannot index")
 
 
-def _rows(labels: HostInts, label_lengths: tuple[int, ...] | None, batch: int) -> list[Any]:
-    """Each sequence's labels, from rows that may be padded, or from all of them end to end."""
-    if not is_sequence(labels):
-        raise TypeError(f"labels must be a sequence or a GPU array, not {labels!r}")
-    rows = list(labels)
-    if not all(map(is_sequence, rows)) or not rows:
-        if label_lengths is None and batch > 1:
-            raise ValueError("labels need a row for each sequence, or label_lengths to split them")
-        ends = [0, *itertools.accumulate(label_lengths or [len(rows)] * batch)]
-        if ends[-1] != len(rows):
-            raise ValueError(f"label_lengths add up to {ends[-1]}, but labels has {len(rows)}")
-        return [rows[start:end] for start, end in itertools.pairwise(ends)]
-    if len(rows) != batch:
-        raise ValueError(f"labels needs a row for each of {batch} sequences, not {len(rows)}")
-    if label_lengths is None:
-        return rows
-    if any(len(row) < length for row, length in zip(rows, label_lengths, strict=True)):
-        raise ValueError("label_lengths reach past the end of a row of labels")
-    return [row[:length] for row, length in zip(rows, label_lengths, strict=True)]
-
-
-def _check_row(index: int, row: tuple[int, ...], classes: int, steps: int | None) -> None:
-    if len(row) > MAX_LABELS:
-        raise ValueError(f"labels has {len(row)} for sequence {index}; cuDNN takes {MAX_LABELS}")
-    if wrong := [label for label in row if not 0 < label < classes]:
-        raise ValueError(
-            f"labels must be from 1 to {classes - 1}, as 0 is the blank, not {wrong[0]}"
-        )
-    needed = len(row) + sum(a == b for a, b in itertools.pairwise(row))
-    if steps is not None and needed > steps:
-        raise ValueError(
-            f"labels of sequence {index} need {needed} steps, with a blank between repeats, "
-            f"but it has {steps}"
-        )
-
-
 @Operation
 def ctc_loss(
     x: Array,
@@ -198,38 +190,15 @@ def ctc_loss(
 
     `x` holds logits, (steps, batch, classes), and `lengths` the steps of each sequence. `labels`
     has a row for each sequence, or all labels end to end; `label_lengths` says how many count.
-    The three are host values, which are checked, or flat int32 GPU arrays, which cannot be.
+    The three are host values, which are checked, or flat int32 GPU arrays, which cannot be: there,
+    `label_lengths` must be from 1 to 255.
     In `training` the result is (y, gradient), with the gradient of y.sum() for `x`.
     """
     _check_logits("x", x)
     batch_first, training = flag("batch_first", batch_first), flag("training", training)
     steps, batch = steps_and_batch(x, batch_first)
-    for name, counts in (("label_lengths", label_lengths), ("lengths", lengths)):
-        if isinstance(counts, TensorSpec):
-            check_spec(name, counts, [batch], "int32")
-    if not isinstance(lengths, TensorSpec):
-        lengths = parse_lengths(lengths, steps, batch) or (steps,) * batch
-    if not isinstance(label_lengths, TensorSpec | None):
-        label_lengths = per_sequence("label_lengths", label_lengths, batch, 0, MAX_LABELS)
-
-    if isinstance(labels, TensorSpec):
-        check_dtype("labels", labels, ["int32"])
-        if labels.ndim != 1 or label_lengths is None:
-            raise ValueError(
-                "labels on the GPU must lie end to end on one axis, with label_lengths"
-            )
-        if isinstance(label_lengths, tuple) and (total := sum(label_lengths)) > labels.size:
-            raise ValueError(f"label_lengths add up to {total}, but labels has {labels.size}")
-    elif isinstance(label_lengths, TensorSpec):
-        raise TypeError("label_lengths can be on the GPU only if labels are")
-    else:
-        rows = [integers("labels", row) for row in _rows(labels, label_lengths, batch)]
-        for index, row in enumerate(rows):
-            _check_row(
-                index, row, x.shape[-1], lengths[index] if isinstance(lengths, tuple) else steps
-            )
-        labels, label_lengths = tuple(itertools.chain(*rows)), tuple(map(len, rows))
-    return CtcLoss(x, labels, label_lengths, lengths, batch_first, training)
+    counts = parse_counts(labels, label_lengths, lengths, (steps, batch, x.shape[-1]))
+    return CtcLoss(x, *counts, batch_first, training)
 
 
 @Operation

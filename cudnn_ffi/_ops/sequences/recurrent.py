@@ -12,7 +12,7 @@ from cudnn_ffi._arguments import INT32_MAX, Ints, flag, real
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.dtypes import HALVES
 from cudnn_ffi._cuda.spec import FULL_ALIGNMENT, TensorSpec, like
-from cudnn_ffi._descriptors.dropout import DropoutDescriptor, check_state
+from cudnn_ffi._descriptors.dropout import check_state
 from cudnn_ffi._descriptors.rnn import ALGORITHMS, MAX_STEPS, RNNDescriptor
 from cudnn_ffi._descriptors.rnn_model import RNN, check_model
 from cudnn_ffi._ops.core.operand import Operand
@@ -35,6 +35,8 @@ from cudnn_ffi._ops.sequences.rnn_calls import DROPOUT_STATE, Calls, CallsV7, Ca
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+_STANDARD, _STATIC, _SMALL = ALGORITHMS
+_FOREIGN_RESERVE = "reserve is not from rnn(training=True) with these shapes and keywords"
 _SEQUENCES = "x", "y", "dx", "dy"
 
 
@@ -71,44 +73,33 @@ class Run:
 
     def algorithms(self, training: bool) -> list[str]:
         """Persistent kernels keep the weights on the chip. They lead where they tend to win."""
-        model, (_, batch) = self.model, steps_and_batch(self.x, self.batch_first)
-        standard, static, small = ALGORITHMS
+        model, batch = self.model, steps_and_batch(self.x, self.batch_first)[1]
         if self.lengths or self.dropout or model.proj_size or self.x.dtype == "float64":
-            return [standard]
+            return [_STANDARD]
         fits = (128 if training else 192) * (2 if len(model.gates) == 1 else 1)
-        lead = [small] if model.hidden_size <= fits else []
+        lead = [_SMALL] if model.hidden_size <= fits else []
         is_simple = model.num_layers == 1 and not model.bidirectional and model.cell != "gru"
         is_round = model.hidden_size % 128 == model.input_size % 128 == batch % 8 == 0
         if self.x.dtype in HALVES and is_simple and is_round and batch <= 128:
-            return [*lead, static, standard]
-        return [*lead, standard, static]
+            return [*lead, _STATIC, _STANDARD]
+        return [*lead, _STANDARD, _STATIC]
 
     def calls(self, program: Program, algorithm: str, training: bool) -> Calls:
-        library, allow_tf32, state = (
-            program.library,
-            program.options.allow_tf32,
-            program.get(DROPOUT_STATE),
+        library, allow_tf32 = program.library, program.options.allow_tf32
+        describe = partial(
+            RNNDescriptor,
+            self.model,
+            self.x.dtype,
+            algorithm=algorithm,
+            allow_tf32=allow_tf32,
+            library=library,
         )
-
-        def describe(state_address: int) -> RNNDescriptor:
-            dropout = DropoutDescriptor(self.dropout, library=library) if self.dropout else None
-            if dropout and state and state_address:
-                dropout._draw_from(state_address, state.spec.nbytes)
-            return RNNDescriptor(
-                self.model,
-                self.x.dtype,
-                dropout=dropout,
-                algorithm=algorithm,
-                allow_tf32=allow_tf32,
-                library=library,
-            )
-
-        if state and program.target.handle:
-            check_state(state.spec, program.target.handle)
-        program.needs_trial = algorithm != "standard"  # whether it fits shows only when it runs
+        program.needs_trial = algorithm != _STANDARD  # whether it fits shows only when it runs
         steps, batch = steps_and_batch(self.x, self.batch_first)
         api = CallsV8 if library.features.rnn_v8 else CallsV7
-        return api(program, describe, steps, self.lengths or (steps,) * batch, training)
+        return api(
+            program, describe, self.dropout, steps, self.lengths or (steps,) * batch, training
+        )
 
     @contextlib.contextmanager
     def operands(self, program: Program, problem: Problem) -> Iterator[dict[str, Operand]]:
@@ -167,6 +158,10 @@ class Rnn(Problem):
         return [Route("legacy", partial(self._lower, algorithm)) for algorithm in algorithms]
 
     def _lower(self, algorithm: str, program: Program) -> None:
+        if algorithm != _STANDARD and self.x.dtype == "float32" and not program.options.allow_tf32:
+            unsupported(f"{algorithm} approximates tanh and sigmoid, and allow_tf32 is False")
+        if self.dropout_state and program.target.handle:
+            check_state(self.dropout_state, program.target.handle)
         calls = self.run.calls(program, algorithm, self.training)
         with self.run.operands(program, self) as operands:
             if self.training:
@@ -219,9 +214,6 @@ class RnnBackward(Problem):
             operands[RESERVE] = program.scratch(self.reserve.shape, "uint8")
             program.copy(program[RESERVE], operands[RESERVE])
             calls.backward(operands)
-
-
-_FOREIGN_RESERVE = "reserve is not from rnn(training=True) with these shapes and keywords"
 
 
 def _checked_run(

@@ -7,6 +7,7 @@ from functools import partial
 
 from cudnn_ffi import enums
 from cudnn_ffi._cuda.dtypes import DATA_TYPES
+from cudnn_ffi._descriptors.dropout import DropoutDescriptor
 from cudnn_ffi._descriptors.rnn import RNNDataDescriptor, RNNDescriptor
 from cudnn_ffi._descriptors.tensor import FilterDescriptor
 from cudnn_ffi._ops.core.kernels import Addresses, Launch, LegacyCall, Workspace
@@ -19,35 +20,45 @@ DROPOUT_STATE = "dropout_state"
 Operands = Mapping[str, Operand]
 """Dense operands, steps first, by name. cuDNN takes a state that is absent as zeros."""
 
-Describe = Callable[[int], RNNDescriptor]
-"""Describes the network, given the address of its dropout state or 0."""
+Describe = Callable[..., RNNDescriptor]
+"""Describes the network, given `dropout=`."""
 
 
 class _DroppingCall(LegacyCall):
     """The descriptor holds the address of the dropout state, so each binding has its own."""
 
     def __init__(self, calls: Calls, function: str, arguments: Sequence[object]) -> None:
-        self._call = partial(LegacyCall, calls.program.target, function)
-        self._describe, self._rest = calls.describe, arguments
-        super().__init__(
-            calls.program.target, function, (calls.net, *arguments), calls.net.algorithm
-        )
+        program = calls.program
+        super().__init__(program.target, function, (calls.net, *arguments))
+        self._call = partial(LegacyCall, program.target, function)
+        self._describe, self._dropout, self._rest = calls.describe, calls.dropout, arguments
+        # A backward pass draws nothing, but cuDNN wants it to have a state all the same.
+        size = program.size("cudnnDropoutGetStatesSize")
+        self._state = program.get(DROPOUT_STATE) or program.scratch([size], "uint8")
 
     def bind(self, addresses: Addresses) -> Launch:
-        net = self._describe(addresses.buffers[DROPOUT_STATE])
-        return self._call((net, *self._rest)).bind(addresses)
+        dropout = DropoutDescriptor(self._dropout, library=self._library)
+        dropout._draw_from(addresses.of(self._state), self._state.spec.nbytes)
+        return self._call((self._describe(dropout=dropout), *self._rest)).bind(addresses)
 
 
 class Calls:
     """`forward` and `backward` add calls to a program; `backward` adds to dw and alters reserve."""
 
     def __init__(
-        self, program: Program, describe: Describe, steps: int, lengths: Sequence[int], train: bool
+        self,
+        program: Program,
+        describe: Describe,
+        dropout: float,
+        steps: int,
+        lengths: Sequence[int],
+        train: bool,
     ) -> None:
-        self.net = net = describe(0)
-        model, dtype, library = net.model, net.dtype, program.library
+        library = program.library
+        net = describe(dropout=DropoutDescriptor(dropout, library=library) if dropout else None)
+        self.net, model, dtype = net, net.model, net.dtype
         self.program, self.describe, self.train = program, describe, train
-        self.steps, self.lengths = steps, lengths
+        self.dropout, self.steps, self.lengths = dropout, steps, lengths
         batch, depth = len(lengths), model.num_layers * (1 + model.bidirectional)
         layout = "seq_major_unpacked" if min(lengths) < steps else "seq_major_packed"
         self.xs, self.ys = (
@@ -76,7 +87,7 @@ class Calls:
         raise NotImplementedError
 
     def _call(self, function: str, *arguments: object) -> None:
-        if DROPOUT_STATE in self.program.specs:
+        if self.dropout:
             call = _DroppingCall(self, function, arguments)
             self.program.choose(lambda: [call])
         else:
