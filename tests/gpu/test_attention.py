@@ -121,6 +121,14 @@ def test_views_of_one_projection_need_no_copy():
     assert "Transform" not in plan.engine + backward.engine
 
 
+def test_gradients_fill_one_packed_array_past_the_lengths():
+    heads = Heads("bfloat16", kv_lengths=[0, 70])
+    forward = cudnn.attention(**heads.gpu, training=True)
+    packed = torch.full((2, 128, 3, 4, 64), np.nan, dtype=torch.bfloat16, device="cuda")
+    dy, out = to_device(heads.dy, "bfloat16"), tuple(packed.permute(2, 0, 3, 1, 4))
+    heads.check_gradients(cudnn.attention_backward(dy, **heads.gpu, **forward._asdict(), out=out))
+
+
 def test_heads_with_gaps_are_copied():
     heads = Heads("float16")
     q, k, v = (each.detach().to("cuda", torch.float16) for each in heads.host.values())

@@ -48,6 +48,9 @@ class _AttentionProblem(Problem):
                     operands[name] = staging.dense(name, *spec.shape, 1)
                 elif name not in operands:
                     operands[name] = staging.rows(name)
+            if self.q_lengths or self.kv_lengths:  # cuDNN skips sequences of length 0
+                for name in self.outputs():
+                    program.fill(operands[name], -math.inf if name == "logsumexp" else 0)
             graph = FlashGraph(program, operands, self.scale, self.causal)
             describe(graph)
             program.execute(graph)
