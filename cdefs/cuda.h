@@ -21,7 +21,6 @@ int cuDeviceTotalMem_v2(size_t *, int);
 
 int cuCtxGetCurrent(CUcontext *);
 int cuCtxGetDevice(int *);
-int cuCtxGetId(CUcontext, unsigned long long *);
 int cuCtxPopCurrent_v2(CUcontext *);
 int cuCtxPushCurrent_v2(CUcontext);
 int cuCtxSetCurrent(CUcontext);

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,6 +41,10 @@ class Kind:
             read_only,
         )
 
+    def glance(self, array: Array) -> Hashable:
+        """What `peek` gives, in whichever form is cheapest. None if it is never cheap."""
+        return None
+
     def describe(self, array: Array) -> tuple[Any, ...]:
         """Shape, byte strides (None if C-contiguous), type, and whether it is read-only."""
         return self.peek(array)[1]  # type: ignore[return-value]
@@ -51,6 +55,10 @@ class Kind:
         if stream == 0:
             raise ValueError("an array names stream 0, which the CUDA array interface forbids")
         return None if stream is None else stream_handle(stream)
+
+    def stream_reader(self, array: Array) -> Callable[[], int | None]:
+        """`stream` for later. Arrays that must be on the same stream get the same function."""
+        return functools.partial(self.stream, array)
 
     def empty(self, model: Array, spec: TensorSpec) -> Array:
         """A new array of the same kind as `model`."""
@@ -77,6 +85,8 @@ class _Ours(_Streamless):
         spec, memory = array._spec, array._memory
         return memory.pointer, (spec.shape, spec.strides, spec.dtype, memory.context)
 
+    glance = peek
+
     def describe(self, array: Array) -> tuple[Any, ...]:
         if array._memory.context.is_destroyed():  # its address may be another array's by now
             raise ValueError("its CUDA context has been destroyed")
@@ -88,18 +98,36 @@ class _PyCuda(_Streamless):
         memory = array.gpudata
         return 0 if memory is None else int(memory), (array.shape, array.strides, array.dtype)
 
+    def glance(self, array: Array) -> Hashable:
+        return int(array.gpudata), array.shape, array.strides, array.dtype
+
     def empty(self, model: Array, spec: TensorSpec) -> Array:
         return sys.modules["pycuda.gpuarray"].GPUArray(
             spec.shape, numpy_dtype(spec.dtype), model.allocator, strides=_byte_strides(spec)
         )
 
 
+def _cupy_stream() -> int:
+    return stream_handle(sys.modules["cupy"].cuda.get_current_stream().ptr)
+
+
+@functools.cache
+def _torch_stream_reader(device: int) -> Callable[[], int]:
+    # What torch.cuda.current_stream() asks, without the microseconds spent on wrapping it.
+    return functools.partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, device)
+
+
 class _CuPy(Kind):
     def peek(self, array: Array) -> tuple[int, Hashable]:
         return array.data.ptr, (array.shape, array.strides, array.dtype, False)
 
+    glance = peek
+
     def stream(self, array: Array) -> int:
-        return stream_handle(sys.modules["cupy"].cuda.get_current_stream().ptr)
+        return _cupy_stream()
+
+    def stream_reader(self, array: Array) -> Callable[[], int]:
+        return _cupy_stream
 
     def empty(self, model: Array, spec: TensorSpec) -> Array:
         order = memory_order(spec)
@@ -117,6 +145,9 @@ class _Torch(Kind):
             array.is_neg(),
         )
 
+    def glance(self, array: Array) -> Hashable:
+        return array.data_ptr(), array.shape, array.stride(), array.dtype, array.is_neg()
+
     def describe(self, array: Array) -> tuple[Any, ...]:
         if not array.is_cuda:
             raise TypeError(f"it is on the {array.device} device, not a GPU: call .cuda() on it")
@@ -126,8 +157,10 @@ class _Torch(Kind):
         return array.shape, strides, array.dtype, False
 
     def stream(self, array: Array) -> int:
-        # What torch.cuda.current_stream() asks, without the microseconds spent on wrapping it.
-        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(array.get_device()))
+        return _torch_stream_reader(array.get_device())()
+
+    def stream_reader(self, array: Array) -> Callable[[], int]:
+        return _torch_stream_reader(array.get_device())
 
     def empty(self, model: Array, spec: TensorSpec) -> Array:
         dtype = getattr(sys.modules["torch"], spec.dtype)

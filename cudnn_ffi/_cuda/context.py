@@ -6,15 +6,15 @@ context crashes, so every resource is released through `Context.adopt`.
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from cudnn_ffi._cuda import driver
-from cudnn_ffi._cuda.driver import DriverError, ffi
+from cudnn_ffi._cuda.driver import DriverError
 from cudnn_ffi._cuda.pointers import DEVICE_MEMORY, allocation_at
 
 
@@ -105,14 +105,15 @@ def current_context(pointer: int = 0) -> Context:
     return context
 
 
-def context_probe() -> tuple[Callable[[], int], Any]:
+def context_probe() -> tuple[Callable[[], int], ctypes.c_uint64]:
     """A cheap call that returns 0 and puts a number unique to the current context in the cell."""
-    cell = ffi.new("unsigned long long *")
-    if hasattr(driver.raw(), "cuCtxGetId"):
-        return partial(driver.raw().cuCtxGetId, 0, cell), cell
+    # Every operation pays for it, and a call that keeps the GIL costs half as much as cffi's.
+    cell, library = ctypes.c_uint64(), ctypes.PyDLL(driver.FILE)
+    if hasattr(library, "cuCtxGetId"):
+        return partial(library.cuCtxGetId, None, ctypes.byref(cell)), cell
 
     def probe_before_cuda_12() -> int:
-        cell[0] = current_context()._serial
+        cell.value = current_context()._serial
         return 0
 
     return probe_before_cuda_12, cell

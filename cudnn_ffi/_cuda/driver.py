@@ -11,7 +11,7 @@ from cudnn_ffi._loader import AllocFailedError, CudnnError, NoDeviceError
 
 ffi: Any = _ffi
 
-_FILE = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+FILE = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _OUT_OF_MEMORY = 2
 _NOT_INITIALIZED = 3
 _CAPTURE_FAULTS = range(900, 909)
@@ -34,9 +34,9 @@ class CaptureError(CudnnError):
 def raw() -> Any:
     """The initialised driver; its functions return their status."""
     try:
-        driver = ffi.dlopen(_FILE)
+        driver = ffi.dlopen(FILE)
     except OSError:
-        raise NoDeviceError(f"no NVIDIA driver is installed: {_FILE} cannot be opened") from None
+        raise NoDeviceError(f"no NVIDIA driver is installed: {FILE} cannot be opened") from None
     status = driver.cuInit(0)
     if status == _NOT_INITIALIZED:
         raise DriverError(FORKED)

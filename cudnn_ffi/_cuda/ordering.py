@@ -24,6 +24,12 @@ def choose_stream(operands: Operands, requested: int | None) -> tuple[int, set[i
     return chosen, set(streams) - {chosen}
 
 
+def watch_streams(operands: Operands) -> list[tuple[Callable[[], int | None], int | None]]:
+    """The streams that the arrays' libraries are on now, each with the way to ask again."""
+    readers = {kind.stream_reader(array) for kind, array in operands if kind.names_streams}
+    return [(read, read()) for read in readers]
+
+
 def run_in_order(
     site: Site, operands: Operands, requested: int | None, work: Callable[[int], None]
 ) -> None:

@@ -54,11 +54,12 @@ class Site:
         self.context = context
         self.probe, self.probed = context_probe()
         self.probe()
-        self.identity: int = self.probed[0]
+        self.identity: int = self.probed.value
         self.recording: Recording | None = None
         self.handles: dict[Library, Handle] = {}
         self.engines: BoundedDict[Any, Any] = BoundedDict(512)
         self.shortcuts: BoundedDict[Any, Any] = BoundedDict(1024)
+        self.repeats: BoundedDict[Any, Any] = BoundedDict(1024)
         self._workspaces: BoundedDict[int, Memory] = BoundedDict(32)
 
     def handle(self, library: Library) -> Handle:
@@ -88,6 +89,7 @@ class Site:
 
     def _forget_launches(self) -> None:
         """Prepared launches keep their workspace alive, also one that has been replaced."""
+        self.repeats.clear()
         for shortcut in self.shortcuts.values():
             shortcut.launches.clear()
 
@@ -108,7 +110,7 @@ if hasattr(os, "register_at_fork"):
 def current_site(pointer: int = 0) -> Site:
     """The site of this thread and its context. `pointer` picks the GPU if it has no context."""
     site = local.site
-    if site is None or site.probe() or site.probed[0] != site.identity:
+    if site is None or site.probe() or site.probed.value != site.identity:
         context = current_context(pointer)
         if context not in local.sites:
             local.sites = {known: site for known, site in local.sites.items() if known.is_alive()}

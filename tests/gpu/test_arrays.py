@@ -200,3 +200,19 @@ def with_pycudas_own_context():
 def test_pycuda_allocates_the_result_and_exits_cleanly():
     pytest.importorskip("pycuda")
     assert run_function(with_pycudas_own_context) == ""
+
+
+@pytest.mark.parametrize("library", ["ours", "pycuda", "cupy", "torch", "interface"])
+def test_a_repeated_call_notices_other_arrays_at_the_same_address(library):
+    values = random((1, 1, 4, 4))
+    x, y = upload(library, values), upload(library, values)
+    weights = [upload(library, np.full((1, 1, 1, 1), factor)) for factor in (2, 3)]
+    for factor in (2, 2, 2, 3, 3, 2):
+        assert cudnn.conv(x, weights[factor - 2], out=y) is y
+        assert_close(getattr(y, "owner", y), factor * values)
+    if library == "torch":
+        cudnn.conv(x.transpose_(2, 3), weights[0], out=y)
+        assert_close(y, 2 * values.transpose(0, 1, 3, 2))
+    if library != "interface":
+        with pytest.raises(ValueError, match="out must have shape"):
+            cudnn.conv(x, weights[0], out=y.reshape(1, 1, 2, 8))

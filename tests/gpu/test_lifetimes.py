@@ -61,9 +61,10 @@ def two_contexts():
     x, w = ours()
     plan = cudnn.conv.plan(x, w)
     bound = plan.bind(x, w)
+    cudnn.conv(x, w, out=bound.out)
     second = new_context()
     assert_close(plan(*ours()), Y)
-    for call in (bound, lambda: cudnn.conv(x, w)):
+    for call in (lambda: cudnn.conv(x, w, out=bound.out), bound, lambda: cudnn.conv(x, w)):
         with pytest.raises(ValueError, match="x belongs to another CUDA context"):
             call()
     second.pop()

@@ -39,6 +39,8 @@ def check_on(stream, y):
 def test_pytorchs_current_stream_is_used(arrays, way):
     x, values, w, y = arrays
     bound = cudnn.conv.plan(x, w).bind(x, w, out=y)
+    cudnn.conv(x, w, out=y)  # now remembered for the default stream
+    torch.cuda.synchronize()
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         produce_slowly(x, values)
         bound() if way == "bound" else cudnn.conv(x, w, out=y)

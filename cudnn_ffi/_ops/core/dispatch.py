@@ -2,19 +2,20 @@
 
 A call's key holds all its arguments but the addresses of its arrays, and leads to a `Shortcut`.
 The addresses and the stream then lead to launches that are ready to run. Whatever is checked is
-checked when one of the two is first made.
+checked when one of the two is first made. A call that allocates nothing and needs no ordering is
+also remembered whole, addresses included, so that repeating it takes a single look-up.
 """
 
 from __future__ import annotations
 
 import functools
 from collections import namedtuple
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from cudnn_ffi._cuda.arrays import KINDS, Array, Kind, kind_of, spec_of
 from cudnn_ffi._cuda.memory import Memory, check_reachable
-from cudnn_ffi._cuda.ordering import Operands, run_in_order
+from cudnn_ffi._cuda.ordering import Operands, choose_stream, run_in_order, watch_streams
 from cudnn_ffi._cuda.site import BoundedDict, Site, current_site, local
 from cudnn_ffi._cuda.spec import FULL_ALIGNMENT, TensorSpec
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM, check_stream, stream_handle
@@ -62,6 +63,8 @@ class Shortcut:
         results = tuple(engine.outputs) or engine.request.problem.updates()[:1]
         self.results = [self.names.index(name) for name in results]
         self.result_type = _result_type(results) if len(results) > 1 else None
+        is_quick = all(type(kind).glance is not Kind.glance for kind in self.kinds)
+        self.is_repeatable = is_quick and not self.fresh and self.result_type is None
         self.launches: BoundedDict[tuple[int, ...], Launches] = BoundedDict(64)
 
     def allocate(self, arrays: list[Array], pointers: list[int]) -> None:
@@ -132,17 +135,53 @@ class Launcher:
         raise NotImplementedError
 
     def __call__(self, /, *args: Any, out: Any = None, stream: Any = None, **kwargs: Any) -> Any:
-        site, shortcut, arrays, pointers = self._look_up(args, kwargs, out)
         if stream is not None:
             stream = stream_handle(stream)
+        site = local.site
+        if out is None or site is None or site.recording or not KINDS.get(type(out)):
+            return self._call(args, kwargs, out, stream)
+        key: Hashable
+        try:
+            parts = [self, stream, *kwargs]
+            for value in (*args, *kwargs.values(), out):
+                kind = KINDS[type(value)]
+                parts.append(kind.glance(value) if kind else value)
+            repeat = site.repeats.get(key := tuple(parts))
+        except (KeyError, TypeError):  # a new type, or an argument that cannot be hashed
+            key = repeat = None
+        if repeat and not site.probe() and site.probed.value == site.identity:
+            launches, watched = repeat
+            for read, seen in watched:
+                if read() != seen:
+                    break
+            else:
+                launches.run()
+                return out
+        return self._call(args, kwargs, out, stream, key)
+
+    def _call(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        out: Any,
+        stream: int | None,
+        repeat_key: Hashable = None,
+    ) -> Any:
+        site, shortcut, arrays, pointers = self._look_up(args, kwargs, out)
         if shortcut.fresh:
             shortcut.allocate(arrays, pointers)
         if shortcut.is_streamless and site.recording is None:
-            stream = stream or DEFAULT_STREAM
-            launches = shortcut.launches.get((stream, *pointers))
-            (launches or shortcut.bind(site, pointers, stream)).run()
+            chosen = stream or DEFAULT_STREAM
+            launches = shortcut.launches.get((chosen, *pointers))
+            (launches or shortcut.bind(site, pointers, chosen)).run()
         else:
             shortcut.run(site, arrays, pointers, stream)
+        if repeat_key and shortcut.is_repeatable and site.recording is None:
+            operands = shortcut.operands(arrays)
+            chosen, others = choose_stream(operands, stream)
+            if not others:
+                launches = shortcut.launches[(chosen, *pointers)]
+                site.repeats[repeat_key] = launches, watch_streams(operands)
         return shortcut.result(arrays)
 
     def _look_up(
@@ -163,7 +202,7 @@ class Launcher:
                 arrays.append(value)
                 pointers.append(pointer)
         site = local.site
-        if site is not None and not site.probe() and site.probed[0] == site.identity:
+        if site is not None and not site.probe() and site.probed.value == site.identity:
             try:
                 return site, site.shortcuts[tuple(key)], arrays, pointers
             except (KeyError, TypeError):
@@ -182,7 +221,8 @@ class Launcher:
         outputs = name_outputs(request.problem, out)
         if request.problem.accumulates() and outputs.keys() != request.problem.outputs().keys():
             raise ValueError(f"out must hold what to add to, for {list(request.problem.outputs())}")
-        given = {name: value for name, value in (arguments | outputs).items() if kind_of(value)}
+        named = *arguments.items(), *outputs.items()  # a plain keyword may have an output's name
+        given = {name: value for name, value in named if kind_of(value)}
         for name in (*request.problem.inputs(), *outputs):
             if name not in given:
                 raise TypeError(f"{name} is a spec, with no memory: specs can only be planned for")

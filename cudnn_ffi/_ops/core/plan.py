@@ -9,11 +9,10 @@ from typing import Any
 
 from cudnn_ffi._arguments import choice
 from cudnn_ffi._cuda.arrays import Array, kind_of, spec_of
-from cudnn_ffi._cuda.ordering import choose_stream
-from cudnn_ffi._cuda.site import Site, current_site, local
+from cudnn_ffi._cuda.site import Site, current_site
 from cudnn_ffi._cuda.spec import TensorSpec, like
-from cudnn_ffi._cuda.streams import stream_handle
 from cudnn_ffi._ops.core import planner
+from cudnn_ffi._ops.core.bound import BoundCall, bound_call
 from cudnn_ffi._ops.core.dispatch import Launcher, check_planned, name_outputs
 from cudnn_ffi._ops.core.engine import Engine
 from cudnn_ffi._ops.core.problem import RESERVE, Request
@@ -106,7 +105,7 @@ class Plan(Launcher):
         self, /, *args: Array, out: Any = None, stream: Any = None, **kwargs: Array
     ) -> BoundCall:
         """Check these arrays once, for a call that repeats on them at the least cost."""
-        return BoundCall(self, args, kwargs, out, stream)
+        return bound_call(self, args, kwargs, out, stream)
 
     def __repr__(self) -> str:
         return f"<Plan of {self._request.problem.title}, {self.engine}>"
@@ -143,52 +142,3 @@ class Plan(Launcher):
             site.engines[self] = Search(request, target).restore(self._engine.choice())
         engine: Engine = site.engines[self]
         return engine
-
-
-class BoundCall:
-    """A plan with its arrays and stream. Calling it runs the plan and returns `out`."""
-
-    __slots__ = ("__weakref__", "_call_in_full", "_launches", "_ready", "_watched", "out")
-
-    def __init__(
-        self, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, stream: Any
-    ) -> None:
-        _, shortcut, arrays, pointers = plan._look_up(args, kwargs, out)
-        shortcut.allocate(arrays, pointers)
-        self.out = shortcut.result(arrays)
-        out = self.out if plan.outputs else None
-        self._call_in_full = functools.partial(plan, *args, **kwargs, out=out, stream=stream)
-
-        site, shortcut, arrays, pointers = plan._look_up(args, kwargs, out)
-        operands = shortcut.operands(arrays)
-        chosen, others = choose_stream(operands, None if stream is None else stream_handle(stream))
-        launches = self._launches = shortcut.bind(site, pointers, chosen)
-        # An array's library may have moved to another stream by the time of a call.
-        self._watched = [
-            (kind.stream, array, kind.stream(array))
-            for kind, array in operands
-            if kind.names_streams
-        ]
-        is_direct = not others and not any(kind.must_finish for kind, _ in operands)
-        self._ready = site, is_direct, site.probe, site.probed, launches.handle, chosen
-
-    def __call__(self) -> Any:
-        site, is_direct, probe, probed, handle, stream = self._ready
-        if (
-            local.site is not site
-            or site.recording
-            or not is_direct
-            or probe()
-            or probed[0] != site.identity
-            or (self._watched and self._has_moved())
-        ):
-            return self._call_in_full()
-        if handle.stream != stream:
-            handle.set_stream(stream)
-        for call, fail, _ in self._launches.calls:  # Launches.run, less the cost of calling it
-            if status := call():
-                fail(status)
-        return self.out
-
-    def _has_moved(self) -> bool:
-        return any(stream_of(array) != stream for stream_of, array, stream in self._watched)

@@ -163,5 +163,8 @@ class Program:
             self._add(
                 DriverCall(f"cuMemsetD{8 * width}Async", operand, pattern, spec.nbytes // width)
             )
+        elif spec.itemsize == 2:  # cudnnSetTensor misreads a 16-bit value
+            self.fill(source := self.scratch(spec.shape, spec.dtype), value)
+            self.copy(source, operand)
         else:
             self.call("cudnnSetTensor", operand, self.library.ffi.new("char[]", bits))

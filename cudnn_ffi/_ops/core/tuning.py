@@ -21,13 +21,13 @@ _QUIET_SECONDS = 1.0
 
 
 def fastest(search: Search) -> Engine | None:
-    """The fastest engine of the first API that has any."""
+    """The legacy API costs more host time, so it is no rival once a graph route has engines."""
     bench: Bench | None = None
     timed: list[tuple[float, Engine]] = []
     with _progress(search.request.problem.title) as advance:
         for index, route in enumerate(search.routes):
-            if timed and route.api != timed[0][1].api:
-                break
+            if route.api == "legacy" and any(engine.api == "graph" for _, engine in timed):
+                continue
             count = _CANDIDATES_OF_A_FALLBACK if timed else _CANDIDATES
             deadline = time.monotonic() + _SECONDS_PER_ROUTE
             for engine in itertools.islice(search.along(index), count):
