@@ -104,6 +104,14 @@ class _Staging:
         descriptor = ActivationDescriptor(activation, library=self.program.library)
         return mode, ops.BN_ADD_ACTIVATION if has_residual else ops.BN_ACTIVATION, descriptor
 
+    def mask(self) -> tuple[Operand, int]:
+        """The reserve as a graph has it, a bit for each positive result, and its size in bytes.
+
+        That size is odd, which tells it from the legacy API's reserve.
+        """
+        spec = TensorSpec(self.shape, "bool", layout=self.staged_layout)
+        return Operand(spec, RESERVE), -(-spec.size // 128) * 16 + 1
+
     def reserve_size(self, fusion: tuple[Any, Any, Any], x: Operand) -> int:
         return self.program.size("cudnnGetBatchNormalizationTrainingExReserveSpaceSize", *fusion, x)
 
@@ -136,7 +144,7 @@ class BatchNorm(Problem):
         return _RUNNING if self.training and self.running_mean else ()
 
     def routes(self) -> Sequence[Route]:
-        # The legacy calls lead: they need no compiling, and only they fuse the backward pass.
+        # The legacy calls lead: they are slower, but need no compiling.
         is_bare = not (self.residual or self.activation)
         routes = [Route("legacy", self._fused)] if self.training else []
         routes += [Route("legacy", self._separate, is_bare), Route("graph", self._in_graph)]
@@ -161,7 +169,11 @@ class BatchNorm(Problem):
                 )
                 normal = graph.pointwise("MUL", graph.pointwise("SUB", x, mean), inv_std)
                 normal = graph.pointwise("ADD", graph.pointwise("MUL", normal, scale), bias)
-            graph.store(epilogue.extend(graph, normal) if fused else normal, y)
+            result = graph.store(epilogue.extend(graph, normal) if fused else normal, y)
+            if fused and self.training and self.activation == "relu":
+                mask, size = staging.mask()
+                program.reserve(size)
+                graph.store(graph.pointwise("CMP_GT", result, graph.scalar(0, 4)), mask)
             program.execute(graph)
             if not fused:
                 epilogue.apply(program, y)
@@ -260,9 +272,24 @@ class BatchNormBackward(Problem):
         is_bare = not (self.residual or self.activation)
         return [
             Route("legacy", self._fused),
+            *([Route("graph", self._in_graph)] if self.activation == "relu" else []),
             Route("legacy", partial(self._separate, _legacy_gradients), is_bare),
             Route("graph", partial(self._separate, _graph_gradients), is_bare),
         ]
+
+    def _in_graph(self, program: Program) -> None:
+        staging, graph = _Staging(program), Description()
+        mask, size = staging.mask()
+        if self.reserve != TensorSpec(size, "uint8"):
+            unsupported("reserve is not that of the forward graph")
+        x, dy = (graph.tensor(staging.data(program[name])) for name in ("x", "dy"))
+        parameters = map(staging.parameter, ("scale", "mean", "inv_std"))
+        with staging.results("dresidual", "dx", "dscale", "dbias") as (dresidual, *gradients):
+            dy = graph.pointwise("MUL", dy, graph.tensor(mask), dtype=self.x.dtype)
+            if dresidual:
+                graph.store(dy, dresidual)
+            _add_backward(graph, x, dy, *map(graph.tensor, (*parameters, *gradients)))
+            program.execute(graph)
 
     def _fused(self, program: Program) -> None:
         staging = _Staging(program)
@@ -306,10 +333,14 @@ def _legacy_gradients(program: Program, eps: float, *operands: Operand) -> None:
 
 def _graph_gradients(program: Program, eps: float, *operands: Operand) -> None:
     graph = Description()
-    names = "xdesc dydesc scale_desc mean_desc inv_variance_desc dxdesc dscale_desc dbias_desc"
-    tensors = dict(zip(names.split(), map(graph.tensor, operands), strict=True))
-    graph.add("norm_backward", mode=enums.BackendNormMode.BATCH_NORM, **tensors)
+    _add_backward(graph, *map(graph.tensor, operands))
     program.execute(graph)
+
+
+def _add_backward(graph: Description, *values: Value) -> None:
+    names = "xdesc dydesc scale_desc mean_desc inv_variance_desc dxdesc dscale_desc dbias_desc"
+    tensors = dict(zip(names.split(), values, strict=True))
+    graph.add("norm_backward", mode=enums.BackendNormMode.BATCH_NORM, **tensors)
 
 
 def _check(x: TensorSpec, training: bool, **parameters: TensorSpec | None) -> None:

@@ -34,7 +34,7 @@ class Layer:
         y = self.before_activation = y.view_as(host["x"]) + host.get("residual", 0)
         return getattr(functional, activation)(y) if activation else y
 
-    def check_training(self, dtype, activation, api=None):
+    def check_training(self, dtype, activation, api=None, backward_api=""):
         gpu, host = self.gpu, self.host
         plan = cudnn.batch_norm.plan(
             **gpu, training=True, momentum=0.25, eps=1e-3, activation=activation, api=api
@@ -55,7 +55,7 @@ class Layer:
             "eps": 1e-3,
             "activation": activation,
             "residual": "residual" in gpu,
-            "api": api,
+            "api": api if backward_api == "" else backward_api,
         }
         for gradients in (
             cudnn.batch_norm_backward(*arguments, **keywords),
@@ -75,6 +75,8 @@ def test_training(dtype, layout, has_residual, activation, api):
     can_fuse = layout == "NHWC" and dtype != "float64" and activation == "relu"
     if api == "legacy":
         assert plan.fused == plan.backward().fused == (can_fuse or not (has_residual or activation))
+    elif activation == "relu":
+        assert plan.fused and plan.backward().fused
     assert ("separate calls" in plan.engine) != plan.fused
 
 
@@ -107,6 +109,12 @@ def test_a_batch_past_65535():
     layer = Layer((70000, 1, 2), "float32", "NCHW", False)
     assert_close(cudnn.batch_norm(**layer.gpu, eps=1e-3), layer.expected(False, None))
     layer.check_training("float32", None)
+
+
+@pytest.mark.parametrize("apis", [("graph", None), ("graph", "legacy"), ("legacy", "graph")])
+def test_the_passes_may_use_different_apis(apis):
+    layer = Layer((6, 16, 5, 7), "float16", "NHWC", True)
+    layer.check_training("float16", "relu", *apis)
 
 
 def test_training_without_running_statistics(api):

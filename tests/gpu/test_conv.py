@@ -18,6 +18,7 @@ CASES = {
     "depthwise": ((2, 8, 9, 9), (8, 1, 3, 3), {"groups": 8, "padding": 1}),
     "uneven": ((2, 8, 9, 10), (8, 8, 3, 3), {"padding": ((2, 0), (0, 1))}),
     "pointwise": ((4, 8, 1, 1), (16, 8, 1, 1), {}),
+    "matrix": ((4, 64, 8, 8), (64, 64, 1, 1), {}),  # which cuDNN may hand to cuBLAS
     "one_channel": ((2, 1, 8, 8), (8, 1, 3, 3), {}),
 }
 
@@ -238,7 +239,7 @@ def test_every_engine_of_a_derived_plan_runs(api):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-@pytest.mark.parametrize("case", ["2d", "uneven"])
+@pytest.mark.parametrize("case", ["2d", "uneven", "matrix"])
 def test_any_engine_that_tuning_could_pick_is_right(case, dtype):
     """In float32 this also shows that none of them uses TF32."""
     x_shape, w_shape, geometry = CASES[case]
@@ -255,6 +256,7 @@ def test_any_engine_that_tuning_could_pick_is_right(case, dtype):
         out = to_device(gradient.numpy(), dtype, layout="NHWC")
         first = operation.plan(dy, other, out.shape, accumulate=True, **geometry)
         for plan in first.alternatives():
+            print(plan.engine)
             out.set(gradient.numpy())
             assert_close(plan(dy, other, out=out), 2 * gradient, dtype)
 

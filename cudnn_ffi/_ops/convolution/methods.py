@@ -19,26 +19,21 @@ from cudnn_ffi._ops.core.program import Program, unsupported
 
 def in_graph(program: Program, job: Job, layout: str) -> None:
     """The whole job as one graph."""
+    if job.accumulate:  # apart, since some engines accept a beta and ignore it
+        addend = program.scratch(job.result.shape, job.result.dtype, layout)
+        in_graph(program, job.writing_to(addend)._replace(accumulate=False), layout)
+        return program.copy(addend, job.result, beta=1.0)
     graph, result = Description(), job.result
     values = {name: graph.tensor(getattr(job, name)) for name in "xwy" if name != job.result_name}
     convolved = graph.virtual(like(result.spec, dtype=compute_dtype(result.dtype)))
     values[job.result_name] = convolved
-    graph.convolution(job.form, job.geometry, **values, beta=float(job.accumulate))
+    graph.convolution(job.form, job.geometry, **values)
     graph.store(job.epilogue.extend(graph, convolved), result)
     # Where a shape fits both layouts, cuDNN goes by the strides, which must then agree.
     for value in graph.values:
         if value.place is None:
             value.spec = TensorSpec(value.spec.shape, value.spec.dtype, layout=layout)
     program.execute(graph)
-
-
-def in_plain_graph(program: Program, job: Job, layout: str) -> None:
-    """A graph that only convolves, which has the most engines; any adding follows it."""
-    if not job.accumulate:
-        return in_graph(program, job, layout)
-    addend = program.scratch(job.result.shape, job.result.dtype, layout)
-    in_graph(program, job.writing_to(addend)._replace(accumulate=False), layout)
-    program.copy(addend, job.result, beta=1.0)
 
 
 class _LegacyForm(NamedTuple):

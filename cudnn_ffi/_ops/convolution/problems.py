@@ -6,7 +6,7 @@ the plain one with `transposed` set.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -120,10 +120,7 @@ class _Gradient(_LayerProblem):
         return self.accumulate
 
     def routes(self) -> Sequence[Route]:
-        routes = [Route("graph", partial(self._lower, methods.in_graph))]
-        if self.accumulate:
-            routes.append(Route("graph", partial(self._lower, methods.in_plain_graph)))
-        return [*routes, *(Route("legacy", partial(self._lower, each)) for each in methods.LEGACY)]
+        return _each_method(self._lower)
 
     def _lower(self, method: Method, program: Program) -> None:
         raise NotImplementedError
@@ -188,10 +185,7 @@ class ConvBackwardBias(Problem):
         return self.accumulate
 
     def routes(self) -> Sequence[Route]:
-        return [
-            Route("graph", partial(self._lower, methods.in_plain_graph)),
-            *(Route("legacy", partial(self._lower, method)) for method in methods.LEGACY),
-        ]
+        return _each_method(self._lower)
 
     def _lower(self, method: Method, program: Program) -> None:
         dy = _gradient_before_activation(program, self.activation)
@@ -212,6 +206,11 @@ class ConvBackwardResidual(Problem):
 
     def legacy(self, program: Program) -> None:
         program.copy(_gradient_before_activation(program, self.activation), program["dresidual"])
+
+
+def _each_method(lower: Callable[[Method, Program], None]) -> list[Route]:
+    legacy = (Route("legacy", partial(lower, method)) for method in methods.LEGACY)
+    return [Route("graph", partial(lower, methods.in_graph)), *legacy]
 
 
 def _bias_of(dy: TensorSpec) -> TensorSpec:
