@@ -1,8 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
+from cudnn_ffi._graph import engines
 from tests.gpu.support import assert_close, leaf, random, torch
 
 
@@ -105,6 +108,23 @@ def test_a_deterministic_gradient_repeats():
     heads = Heads("bfloat16", (1, 4, 640, 64), (1, 2, 640, 64))
     first, second = (heads.check(deterministic=True) for _ in range(2))
     assert all(np.array_equal(a.get(), b.get()) for a, b in zip(first, second, strict=True))
+
+
+def test_plans_from_disk_need_no_search(monkeypatch):
+    heads = Heads("float16", (1, 2, 96, 32), scale=0.4, causal=True)
+    heads.check()
+    monkeypatch.delattr(engines, "configurations")
+    with ThreadPoolExecutor(1) as thread:  # which has no plans in memory
+        thread.submit(heads.check).result()
+
+
+def test_a_tuned_plan_can_be_captured():
+    heads = Heads("float16", (1, 2, 64, 32), kv_lengths=[40])
+    plan, out = cudnn.attention.plan(**heads.gpu, tune=True), to_device(heads.dy, "float16")
+    with cudnn.capture() as recording:
+        plan(**heads.gpu, out=out)
+    recording.replay()
+    assert_close(out, heads.y, "float16")
 
 
 def test_views_of_one_projection_need_no_copy():

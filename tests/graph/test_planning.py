@@ -84,6 +84,13 @@ def test_norms(h100, kind):
     assert list(plan.backward().outputs.values()) == arrays
 
 
+def test_a_norm_past_32_bit_indices_is_split(h100):
+    plan = cudnn.rms_norm.plan(half(2**21 + 64, 1024), half(1024), training=True, device=h100)
+    assert engines_of(plan) == 2
+    with pytest.raises(cudnn.NotSupportedError, match=r"fewer than 2\*\*31"):
+        plan.backward()
+
+
 @pytest.mark.parametrize(
     ("a", "b", "copies"),
     [

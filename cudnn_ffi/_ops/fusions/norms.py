@@ -16,7 +16,7 @@ from cudnn_ffi._graph.description import Description
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.operation import Operation
 from cudnn_ffi._ops.core.problem import Keywords, Problem, Route, check_dtype, check_spec
-from cudnn_ffi._ops.core.program import Program
+from cudnn_ffi._ops.core.program import Program, unsupported
 from cudnn_ffi._ops.fusions.staging import GRAPH_FLOATS, Staging
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class _NormProblem(Problem):
     def _lower(self, program: Program) -> None:
         """Every norm is one of a matrix's rows."""
         program.library.require(self.kind)
-        graph, columns = Description(), self.scale.size
+        columns = self.scale.size
         rows = self.x.size // columns
         shapes = {
             **dict.fromkeys(("x", "y", "dx", "dy"), (rows, columns)),
@@ -51,8 +51,11 @@ class _NormProblem(Problem):
         }
         with Staging(program, self) as staging:
             operands = {name: staging.dense(name, *shapes[name], 1, 1) for name in program.specs}
-            self._describe(graph, operands)
-            program.execute(graph)
+            per_row = [name for name in operands if not name.endswith(("scale", "bias"))]
+            for parts in program.batches(*(operands[name] for name in per_row)):
+                graph = Description()
+                self._describe(graph, operands | dict(zip(per_row, parts, strict=True)))
+                program.execute(graph)
 
     def _describe(self, graph: Description, operands: dict[str, Operand]) -> None:
         raise NotImplementedError
@@ -101,6 +104,8 @@ class NormBackward(_NormProblem):
         return gradients | ({"dbias": parameter} if self.mean else {})
 
     def _describe(self, graph: Description, operands: dict[str, Operand]) -> None:
+        if operands["x"].spec.size < self.x.size:  # dscale would need a sum over the slices
+            unsupported("the gradient of a norm takes fewer than 2**31 elements")
         roles = _ROLES | {name: f"{name}desc" for name in ("x", "dx", "dy")}
         tensors = {roles.get(n, f"{n}_desc"): graph.tensor(each) for n, each in operands.items()}
         graph.add("norm_backward", mode=enums.BackendNormMode[self.kind.upper()], **tensors)
