@@ -94,7 +94,8 @@ def host_times():
     plan = cudnn_ffi.attention.plan(q, k, v, causal=True)
     version, execute = frontend_call(q, k, v, other_y)
     calls = {"plan": lambda: plan(q, k, v, out=y), "bound": plan.bind(q, k, v, out=y)}
-    times = side_by_side(host_seconds, calls | {"frontend": execute}, turns=9)
+    clock = functools.partial(host_seconds, rounds=3)  # short turns, since the host's load varies
+    times = side_by_side(clock, calls | {"frontend": execute}, turns=45)
     torch.testing.assert_close(y, other_y)
     ratio = round(times["plan"] / times["frontend"], 3)
     return times | {"plan_to_frontend": ratio, "frontend_version": version}
