@@ -42,6 +42,10 @@ def test_graph(function, dtype):
     check_function(function, dtype, api="graph")
 
 
+def test_graph_on_millions_of_elements():
+    check_function(("gelu", None), "float16", (7_000_003,))
+
+
 @pytest.mark.parametrize("shape", [(), (7,), (3, 5), (2, 3, 4), (2,) * 9, (0, 3), (70000, 2)])
 def test_any_rank(shape):
     check_function(("tanh", None), "float32", shape)

@@ -34,6 +34,13 @@ def test_ops(op, dtype):
     check_reduce(op, x, 1, dtype, "NHWC", keepdims=True)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("op", OPS)
+def test_long_axes_are_reduced_in_stages(op, dtype):
+    check_reduce(op, random((3, 4513, 2), dtype), 1, dtype)
+    check_reduce(op, random((160, 3, 131), dtype), (0, 2), dtype)
+
+
 @pytest.mark.parametrize("op", OPS)
 def test_an_axis_of_size_one(op):
     check_reduce(op, random((3, 1, 4)), 1)
@@ -72,6 +79,14 @@ def test_products(shape, dtype):
     assert_close(cudnn.reduce(to_device(x, dtype), "prod_nonzero", 1), expected, dtype)
 
 
+@pytest.mark.parametrize("op", ["prod", "prod_nonzero"])
+def test_long_products(op):
+    x = np.exp(random((3, 4513), "float64") / 100)
+    x[0, [7, -1]] = 0
+    expected = (x if op == "prod" else np.where(x == 0, 1, x)).prod(1)
+    assert_close(cudnn.reduce(to_device(x), op, 1), expected, "float64")
+
+
 def test_float16_is_summed_in_float32():
     x = to_device(np.full((2, 300_000), 100), "float16")
     assert_close(cudnn.reduce(x, "mean"), 100, "float16")
@@ -99,6 +114,14 @@ def test_indices_point_to_the_first_maximum(value, shape):
     y, indices = cudnn.reduce(to_device(x, "float32"), "max", 1, indices=True)
     np.testing.assert_array_equal(y.get(), x.max(1).clip(np.finfo("float32").min))
     np.testing.assert_array_equal(indices.get(), x.argmax(1))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(3, 10), (1, 100_000)])
+@pytest.mark.parametrize(("op", "value"), [("max", -np.inf), ("min", np.inf), ("absmax", 0)])
+def test_indices_stay_in_range_when_nothing_stands_out(op, value, shape, dtype):
+    _, indices = cudnn.reduce(to_device(np.full(shape, value), dtype), op, 1, indices=True)
+    assert not indices.get().any()
 
 
 def test_views_and_the_mean_of_nothing():

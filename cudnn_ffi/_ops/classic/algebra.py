@@ -4,18 +4,13 @@ from __future__ import annotations
 
 from cudnn_ffi import enums
 from cudnn_ffi._cuda.dtypes import compute_dtype
-from cudnn_ffi._cuda.spec import TensorSpec, dense_strides, like, memory_order
+from cudnn_ffi._cuda.spec import TensorSpec, like
 from cudnn_ffi._descriptors.activation import ActivationDescriptor
-from cudnn_ffi._descriptors.arithmetic import OpTensorDescriptor, ReduceTensorDescriptor
-from cudnn_ffi._descriptors.base import MAX_RANK
+from cudnn_ffi._descriptors.arithmetic import OpTensorDescriptor
 from cudnn_ffi._descriptors.geometry import Shape
-from cudnn_ffi._ops.classic.staging import copy, merged, packed, pieces, sliced, with_rank
-from cudnn_ffi._ops.core.kernels import Workspace
+from cudnn_ffi._ops.classic.staging import copy, pieces, with_rank
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.program import Program
-
-# What leaves a reduction unchanged. It is also the result for no elements.
-IDENTITIES = {"sum": 0, "norm1": 0, "norm2": 0, "absmax": 0, "prod": 1, "prod_nonzero": 1}
 
 
 class Algebra:
@@ -107,69 +102,3 @@ class Algebra:
     def _like_scratch(self, x: Operand) -> Operand:
         is_packed = x.spec == like(self._model, x.shape)
         return x if is_packed else self.scale(x, 1.0, self.scratch(x.shape))
-
-    def reduce(
-        self,
-        op: str,
-        x: Operand,
-        out: Operand,
-        indices: Operand | None = None,
-        *,
-        factor: float = 1.0,
-    ) -> Operand:
-        """factor * op over the axes where `out` has size 1. `indices` is shaped like `out`."""
-        axes = [axis for axis in range(x.spec.ndim) if out.shape[axis] < x.shape[axis]]
-        order = list(memory_order(x.spec))
-        if indices or len(merged(x, out)[0].shape) >= MAX_RANK:
-            order = _with_adjacent(x.spec, axes, (indices or out).spec)
-        results = [result.permute(order) for result in (out, indices) if result]
-        with packed(self.program, [x.permute(order)], results, widen=True) as operands:
-            if axes:
-                self._reduce(op, factor, *merged(*operands))
-            else:
-                self._reduce_single(op, factor, *operands)
-        return out
-
-    def _reduce_single(
-        self, op: str, factor: float, x: Operand, y: Operand, indices: Operand | None = None
-    ) -> None:
-        """With nothing to reduce, cuDNN copies: it takes no magnitude and writes no indices."""
-        size = x.spec.size
-        if indices:
-            self.program.fill(indices, 0)
-        if op in ("sum", "mean", "prod", "min", "max"):
-            self.scale(x, factor, y)
-        else:
-            pairs = self.fill(self.program.scratch((size, 2), x.dtype), IDENTITIES[op])
-            self.scale(x.reshape(size, 1), 1.0, sliced(pairs, 1, 0, 1))
-            self._reduce(op, factor, pairs, y.reshape(size, 1))
-
-    def _reduce(self, op: str, factor: float, *operands: Operand) -> None:
-        program, dtype = self.program, operands[0].dtype
-        descriptor = ReduceTensorDescriptor(
-            op, dtype, indices=len(operands) > 2, library=program.library
-        )
-        # Spelled out, since the first operand of the call is not the data.
-        ctype = "double *" if dtype == "float64" else "float *"
-        alpha, beta = (program.library.ffi.new(ctype, value) for value in (factor, 0))
-        can_split = operands[1].shape[0] > 1
-        for part in program.batches(*operands) if can_split else [operands]:
-            x, y, *indices = (with_rank(operand, 4) for operand in part)
-            workspace = program.size("cudnnGetReductionWorkspaceSize", descriptor, x, y)
-            place = (indices[0], indices[0].spec.nbytes) if indices else (None, 0)
-            program.call(
-                "cudnnReduceTensor", descriptor, *place, Workspace(workspace), alpha, x, beta, y
-            )
-
-
-def _with_adjacent(x: TensorSpec, axes: list[int], result: TensorSpec) -> list[int]:
-    """An order in which `axes` merge into one that counts as NumPy does, and `result` is as it is.
-
-    Indices must be written where they belong, since cuDNN cannot rearrange integers.
-    """
-    kept = [axis for axis in memory_order(result) if axis not in axes]
-    orders = [kept[:place] + axes + kept[place:] for place in range(len(kept) + 1)]
-    for order in orders:
-        if x == TensorSpec(x.shape, x.dtype, strides=dense_strides(x.shape, order)):
-            return order  # which spares a copy of x
-    return orders[-1]

@@ -17,6 +17,7 @@ from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.spec import TensorSpec, like
 from cudnn_ffi._descriptors.arithmetic import BINARY_OPS, UNARY_OPS
 from cudnn_ffi._ops.classic.algebra import Algebra
+from cudnn_ffi._ops.classic.reducer import reduce_into
 from cudnn_ffi._ops.core.operation import Operation
 from cudnn_ffi._ops.core.problem import (
     Keywords,
@@ -94,8 +95,8 @@ class OpTensorBackward(Problem):
             lead = algebra.times_sign(dy, algebra.op("add", a, b, self.alpha, -self.beta))
             half = 0.5 if self.op == "max" else -0.5
             for_a, for_b = (algebra.op("add", dy, lead, 0.5, sign) for sign in (half, -half))
-        algebra.reduce("sum", for_a, algebra["da"], factor=self.alpha)
-        algebra.reduce("sum", for_b, algebra["db"], factor=self.beta)
+        reduce_into(program, "sum", for_a, algebra["da"], factor=self.alpha)
+        reduce_into(program, "sum", for_b, algebra["db"], factor=self.beta)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from cudnn_ffi import enums
 from cudnn_ffi._cuda.arrays import Array
-from cudnn_ffi._cuda.spec import TensorSpec, like, preferred_layout
+from cudnn_ffi._cuda.spec import TensorSpec, like
 from cudnn_ffi._descriptors.lrn import LRNDescriptor, Neighbourhood
 from cudnn_ffi._ops.classic.staging import (
     MOST_ROWS,
@@ -37,12 +37,10 @@ def _across_channels(
     program: Program, function: str, settings: Neighbourhood, inputs: str, output: str
 ) -> None:
     descriptor, mode = _descriptor(program, settings), enums.LRNMode.CROSS_CHANNEL_DIM1
-    layout = preferred_layout(program["x"].spec)
-    with staged(program, inputs, output, layout=layout, widen=True) as operands:
+    # Channels-last data is transposed, which is faster than cuDNN's kernel for it.
+    with staged(program, inputs, output, widen=True) as operands:
         n, channels, *spatial = with_rank(operands[0], 2).shape
-        flat = (
-            each.reshape(n, channels, 1, math.prod(spatial), layout=layout) for each in operands
-        )
+        flat = (each.reshape(n, channels, 1, math.prod(spatial)) for each in operands)
         for *sources, result in program.batches(*flat, most=MOST_ROWS):
             program.call(function, descriptor, mode, 1.0, *sources, 0.0, result)
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cudnn_ffi._arguments import (
     Ints,
     choice,
@@ -17,7 +19,8 @@ from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.spec import TensorSpec, is_dense, like
 from cudnn_ffi._descriptors.arithmetic import REDUCTIONS, SELECTIONS, check_indices
 from cudnn_ffi._descriptors.geometry import Shape
-from cudnn_ffi._ops.classic.algebra import IDENTITIES, Algebra
+from cudnn_ffi._ops.classic.algebra import Algebra
+from cudnn_ffi._ops.classic.reducer import IDENTITIES, reduce_into
 from cudnn_ffi._ops.classic.staging import checked_axis
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.operation import Operation
@@ -33,6 +36,10 @@ from cudnn_ffi._ops.core.program import Program
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+_LARGEST = {
+    "bfloat16": float.fromhex("0x1.fep127"),
+    **{dtype: float(np.finfo(dtype).max) for dtype in ("float16", "float32", "float64")},
+}
 _DIFFERENTIABLE = ("sum", "mean", *SELECTIONS, "norm1", "norm2")
 
 
@@ -82,8 +89,14 @@ class Reduce(Problem):
     def legacy(self, program: Program) -> None:
         if self.indices and not is_dense(program["indices"].spec):
             raise ValueError("out (indices) must have no gaps between its elements")
-        results = (self.axes.kept(program[name]) for name in self.outputs())
-        Algebra(program, self.x).reduce(self.op, program["x"], *results)
+        algebra, x = Algebra(program, self.x), program["x"]
+        if self.indices and self.op != "absmax":
+            # cuDNN starts from the finite limit, and names no element if none reaches it.
+            limit = _LARGEST[x.dtype] * (1 if self.op == "min" else -1)
+            x = algebra.op(self.op, x, algebra.fill(algebra.scratch((1,) * x.spec.ndim), limit))
+        reduce_into(
+            program, self.op, x, *(self.axes.kept(program[name]) for name in self.outputs())
+        )
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         op = choice("op", self.op, _DIFFERENTIABLE)
@@ -119,7 +132,8 @@ class ReduceBackward(Problem):
                 sign = 1.0 if self.op == "min" else -1.0
                 beaten = algebra.where_positive(algebra.op("add", values, y, sign, -sign), ones)
                 chosen = algebra.op("not", beaten)
-                dy = algebra.divide(dy, algebra.reduce("sum", chosen, algebra.scratch(y.shape)))
+                ties = reduce_into(program, "sum", chosen, algebra.scratch(y.shape))
+                dy = algebra.divide(dy, ties)
                 weights = algebra.op("mul", chosen, weights) if self.op == "absmax" else chosen
             algebra.op("mul", weights, dy, out=dx)
 

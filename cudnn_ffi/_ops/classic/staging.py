@@ -35,7 +35,9 @@ def check_like(model: TensorSpec, **others: TensorSpec | None) -> None:
 
 def copy(program: Program, source: Operand, target: Operand, factor: float = 1.0) -> Operand:
     """`Program.copy` for any rank."""
-    for place, piece in pieces(target, source):
+    # Left as they are, layouts are recognised by cuDNN's transposing kernels.
+    is_plain = _MIN_RANK <= target.spec.ndim <= _MAX_RANK and target.spec.size <= _MOST_ELEMENTS
+    for place, piece in [[target, source]] if is_plain else pieces(target, source):
         program.copy(piece, place, factor)
     return target
 

@@ -1,0 +1,115 @@
+"""Reducing an operand with cudnnReduceTensor, around its gaps and slow cases."""
+
+from __future__ import annotations
+
+from cudnn_ffi._cuda.dtypes import compute_dtype
+from cudnn_ffi._cuda.spec import TensorSpec, dense_strides, memory_order
+from cudnn_ffi._descriptors.arithmetic import ReduceTensorDescriptor
+from cudnn_ffi._descriptors.base import MAX_RANK
+from cudnn_ffi._ops.classic.staging import copy, merged, packed, sliced, with_rank
+from cudnn_ffi._ops.core.kernels import Workspace
+from cudnn_ffi._ops.core.operand import Operand
+from cudnn_ffi._ops.core.program import Program
+
+# What leaves a reduction unchanged. It is also the result for no elements.
+IDENTITIES = {"sum": 0, "norm1": 0, "norm2": 0, "absmax": 0, "prod": 1, "prod_nonzero": 1}
+
+# The ops that act on a lone element too, each with the op that combines its partial results.
+_COMBINERS = {"norm1": "sum", "norm2": "norm2", "absmax": "max", "prod_nonzero": "prod"}
+_LONGEST_AXIS, _FOLD = 128, 32
+
+
+def reduce_into(
+    program: Program,
+    op: str,
+    x: Operand,
+    y: Operand,
+    indices: Operand | None = None,
+    *,
+    factor: float = 1.0,
+) -> Operand:
+    """factor * op over the axes where `y` has size 1. `indices` is shaped like `y`."""
+    axes = [axis for axis in range(x.spec.ndim) if y.shape[axis] < x.shape[axis]]
+    order = list(memory_order(x.spec))
+    if indices or len(merged(x, y)[0].shape) >= MAX_RANK:
+        order = _with_adjacent(x.spec, axes, (indices or y).spec)
+    results = [result.permute(order) for result in (y, indices) if result]
+    with packed(program, [x.permute(order)], results, widen=True) as operands:
+        if not axes:
+            _reduce_single(program, op, factor, *operands)
+        elif indices or y.spec.size == 1:
+            _call(program, op, factor, *merged(*operands))
+        else:
+            _reduce_in_stages(program, op, factor, *merged(*operands))
+    return y
+
+
+def _reduce_single(
+    program: Program, op: str, factor: float, x: Operand, y: Operand, indices: Operand | None = None
+) -> None:
+    """With nothing to reduce, cuDNN copies: it takes no magnitude and writes no indices."""
+    if indices:
+        program.fill(indices, 0)
+    if op in _COMBINERS:
+        program.fill(pairs := program.scratch((x.spec.size, 2), x.dtype), IDENTITIES[op])
+        copy(program, x.reshape(x.spec.size, 1), sliced(pairs, 1, 0, 1))
+        _call(program, op, factor, pairs, y.reshape(x.spec.size, 1))
+    else:
+        copy(program, x, y, factor)
+
+
+def _reduce_in_stages(program: Program, op: str, factor: float, x: Operand, y: Operand) -> None:
+    """cuDNN gives each of several results a few threads, so long axes are shortened first."""
+    if op == "mean":
+        op, factor = "sum", factor * y.spec.size / x.spec.size
+    for axis in (axis for axis, size in enumerate(y.shape) if size == 1):
+        while x.shape[axis] > _LONGEST_AXIS:
+            x, op = _folded(program, op, x, axis), _COMBINERS.get(op, op)
+    _call(program, op, factor, x, y)
+
+
+def _folded(program: Program, op: str, x: Operand, axis: int) -> Operand:
+    """Partial results, each of _FOLD elements along `axis`. The last takes the remainder too."""
+    before, (size, *after) = x.shape[:axis], x.shape[axis:]
+    count, remainder = divmod(size, _FOLD)
+    partials = program.scratch((*before, count, *after), compute_dtype(x.dtype))
+    if remainder:
+        count -= 1
+        tail = sliced(x, axis, count * _FOLD, _FOLD + remainder)
+        _call(program, op, 1.0, tail, sliced(partials, axis, count, 1))
+    strides = *x.strides[:axis], count * x.strides[axis], *x.strides[axis:]
+    groups = x.view((*before, _FOLD, count, *after), strides)
+    _call(program, op, 1.0, groups, sliced(partials, axis, 0, count).unsqueeze(axis))
+    return partials
+
+
+def _call(program: Program, op: str, factor: float, *operands: Operand) -> None:
+    """`operands` are x, y and perhaps indices."""
+    dtype = operands[0].dtype
+    descriptor = ReduceTensorDescriptor(
+        op, dtype, indices=len(operands) > 2, library=program.library
+    )
+    # Spelled out, since the first operand of the call is not the data.
+    ctype = "double *" if dtype == "float64" else "float *"
+    alpha, beta = (program.library.ffi.new(ctype, value) for value in (factor, 0))
+    can_split = operands[1].shape[0] > 1
+    for part in program.batches(*operands) if can_split else [operands]:
+        x, y, *indices = (with_rank(operand, 4) for operand in part)
+        workspace = program.size("cudnnGetReductionWorkspaceSize", descriptor, x, y)
+        place = (indices[0], indices[0].spec.nbytes) if indices else (None, 0)
+        program.call(
+            "cudnnReduceTensor", descriptor, *place, Workspace(workspace), alpha, x, beta, y
+        )
+
+
+def _with_adjacent(x: TensorSpec, axes: list[int], result: TensorSpec) -> list[int]:
+    """An order in which `axes` merge into one that counts as NumPy does, and `result` is as it is.
+
+    Indices must be written where they belong, since cuDNN cannot rearrange integers.
+    """
+    kept = [axis for axis in memory_order(result) if axis not in axes]
+    orders = [kept[:place] + axes + kept[place:] for place in range(len(kept) + 1)]
+    for order in orders:
+        if x == TensorSpec(x.shape, x.dtype, strides=dense_strides(x.shape, order)):
+            return order  # which spares a copy of x
+    return orders[-1]
