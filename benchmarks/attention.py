@@ -8,7 +8,11 @@ import subprocess
 import sys
 import tempfile
 
+import ml_dtypes
+import numpy as np
+import pycuda.autoprimaryctx  # noqa: F401
 import torch
+from pycuda import gpuarray
 from timing import gpu_seconds, host_seconds, side_by_side
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
@@ -94,8 +98,10 @@ def host_times():
     plan = cudnn_ffi.attention.plan(q, k, v, causal=True)
     version, execute = frontend_call(q, k, v, other_y)
     calls = {"plan": lambda: plan(q, k, v, out=y), "bound": plan.bind(q, k, v, out=y)}
-    clock = functools.partial(host_seconds, rounds=3)  # short turns, since the host's load varies
-    times = side_by_side(clock, calls | {"frontend": execute}, turns=45)
+    *inputs, out = (gpuarray.to_gpu(np.ones(TINY, ml_dtypes.bfloat16)) for _ in range(4))
+    calls |= {"plan_on_pycuda": lambda: plan(*inputs, out=out), "frontend": execute}
+    clock = functools.partial(host_seconds, rounds=1)  # short turns, since the host's load varies
+    times = side_by_side(clock, calls, turns=201)
     torch.testing.assert_close(y, other_y)
     ratio = round(times["plan"] / times["frontend"], 3)
     return times | {"plan_to_frontend": ratio, "frontend_version": version}

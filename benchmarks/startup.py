@@ -18,7 +18,10 @@ imported = time.perf_counter()
 library = cudnn_ffi.load()
 loaded = time.perf_counter()
 again = min(timeit.repeat(cudnn_ffi.load, number=100_000, repeat=3)) / 100_000
-print(library.version, (imported - start) * 1e3, (loaded - imported) * 1e3, again * 1e9)
+before = time.perf_counter()
+cudnn_ffi.conv
+spans = imported - start, loaded - imported, time.perf_counter() - before
+print(library.version, *(span * 1e3 for span in spans), again * 1e9)
 """
 
 
@@ -33,7 +36,7 @@ def measure() -> dict:
         ]
     versions, *columns = zip(*(run.split() for run in runs[1:]), strict=True)
     medians = [round(statistics.median(map(float, column)), 1) for column in columns]
-    names = ("import_ms", "first_load_ms", "later_load_ns")
+    names = ("import_ms", "first_load_ms", "operations_ms", "later_load_ns")
     return {"cudnn": versions[0], **dict(zip(names, medians, strict=True))}
 
 

@@ -113,10 +113,8 @@ class Description:
         )
         return result
 
-    def convolution(
-        self, form: str, geometry: Geometry, x: Value, w: Value, y: Value, beta: float = 0.0
-    ) -> None:
-        """One of the `CONVOLUTIONS`; its result is added to `beta` times what memory holds."""
+    def convolution(self, form: str, geometry: Geometry, x: Value, w: Value, y: Value) -> None:
+        """One of the `CONVOLUTIONS`. It takes no beta, which some engines would ignore."""
         dtype = (x if form == "backward_filter" else w).spec.dtype
         self.multiplies_float32 |= dtype == "float32"
         scalar = float if dtype == "float64" else np.float32
@@ -132,7 +130,7 @@ class Description:
         )
         tensors = dict(zip(CONVOLUTIONS[form], (x, w, y), strict=True))
         self.add(
-            f"convolution_{form}", conv_desc=settings, alpha=scalar(1), beta=scalar(beta), **tensors
+            f"convolution_{form}", conv_desc=settings, alpha=scalar(1), beta=scalar(0), **tensors
         )
 
     def matmul(self, a: Value, b: Value, **lengths: Value | None) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cudnn_ffi._arguments import choice
 from cudnn_ffi._cuda.spec import preferred_layout
@@ -14,6 +14,7 @@ from cudnn_ffi._ops.core.program import Program
 
 ACTIVATIONS = ("relu", "sigmoid", "tanh", "elu", "swish", "gelu")
 DIFFERENTIABLE_FROM_RESULT = ("relu", "sigmoid", "tanh", "elu")
+_ROW = 2**16  # a compiled kernel fails to launch on a row of millions
 
 
 def activation_name(activation: object, allowed: Collection[str] = ACTIVATIONS) -> str | None:
@@ -28,6 +29,20 @@ def check_activation(activation: str | None, dtype: str) -> None:
 def per_channel(vector: Operand, rank: int, layout: str = "NCHW") -> Operand:
     """A vector without gaps as a tensor of shape (1, C, 1, ...)."""
     return vector.reshape(1, *vector.shape, *[1] * (rank - 2), layout=layout)
+
+
+def run_pointwise(program: Program, mode: str, *operands: Operand, **settings: Any) -> None:
+    """One pointwise node on dense operands of one layout. The last is the result."""
+    program.library.require("runtime_fusion")
+    rows, rest = divmod(operands[0].spec.size, _ROW)
+    for height, width, start in ((rows, _ROW, 0), (1, rest, rows * _ROW)):
+        if size := height * width:
+            *inputs, result = (
+                o.view((1, height, width), (size, width, 1), start) for o in operands
+            )
+            graph = Description()
+            graph.store(graph.pointwise(mode, *map(graph.tensor, inputs), **settings), result)
+            program.execute(graph)
 
 
 class Epilogue(NamedTuple):
@@ -57,12 +72,7 @@ class Epilogue(NamedTuple):
                 descriptor = ActivationDescriptor(self.activation, library=program.library)
                 program.call("cudnnActivationForward", descriptor, 1.0, part, 0.0, part)
             elif self.activation:
-                program.library.require("runtime_fusion")
-                graph, flat = Description(), part.view((1, 1, part.spec.size), (1, 1, 1))
-                flat = flat.reshape(*flat.shape)
-                activated = Epilogue(activation=self.activation).extend(graph, graph.tensor(flat))
-                graph.store(activated, flat)
-                program.execute(graph)
+                run_pointwise(program, f"{self.activation.upper()}_FWD", part, part)
 
 
 def before_activation(

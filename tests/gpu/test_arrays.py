@@ -180,6 +180,8 @@ def test_a_device_array_goes_to_other_libraries_and_processes():
     copy = pickle.loads(pickle.dumps(x))
     assert copy.strides == x.strides
     assert_close(copy, 2 * X)
+    results = pickle.loads(pickle.dumps(cudnn.reduce(x, "max", indices=True)))
+    assert results.indices.get() == X.argmax()
     with pytest.raises(TypeError, match=r"\.get\(\)"):
         np.asarray(x)
 

@@ -54,7 +54,7 @@ class Layer:
         keywords = {
             "eps": 1e-3,
             "activation": activation,
-            "residual": "residual" in gpu,
+            "residual_gradient": "residual" in gpu,
             "api": api if backward_api == "" else backward_api,
         }
         for gradients in (

@@ -42,8 +42,9 @@ def test_graph(function, dtype):
     check_function(function, dtype, api="graph")
 
 
-def test_graph_on_millions_of_elements():
-    check_function(("gelu", None), "float16", (7_000_003,))
+@pytest.mark.parametrize("size", [1, 2**16 + 1, 7_000_003])
+def test_graph_on_one_element_and_on_millions(size):
+    check_function(("gelu", None), "float16", (size,))
 
 
 @pytest.mark.parametrize("shape", [(), (7,), (3, 5), (2, 3, 4), (2,) * 9, (0, 3), (70000, 2)])

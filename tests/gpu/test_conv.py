@@ -120,6 +120,12 @@ def test_smooth_activations(activation, function, dtype, layout, api):
     assert_close(cudnn.conv(x, w, bias, activation=activation, api=api), expected, dtype)
 
 
+def test_a_separate_activation_on_millions_of_elements(api):
+    (x, rx), (w, rw) = both((33, 8, 161, 161), "float32"), both((7, 8, 1, 1), "float32")
+    y = cudnn.conv(x, w, activation="gelu", api=api)
+    assert_close(y, functional.gelu(reference(rx, rw)))
+
+
 @pytest.mark.parametrize(("stride", "pads"), [(1, ((1, 2), (1, 1))), (2, ((1, 2), (0, 1)))])
 def test_same_padding(stride, pads, api):
     (x, rx), (w, rw) = both((2, 4, 9, 8), "float32"), both((4, 4, 4, 3), "float32")
@@ -150,7 +156,9 @@ def test_gradients_accumulate(case, dtype, tune, api):
     )
     keywords = {"accumulate": True, "tune": tune, "api": api}
     cudnn.conv_backward_data(dy, w, x_shape, out=dx, **geometry, **keywords)
-    cudnn.conv_backward_weights(dy, x, w_shape, bias=True, out=(dw, db), **geometry, **keywords)
+    cudnn.conv_backward_weights(
+        dy, x, w_shape, bias_gradient=True, out=(dw, db), **geometry, **keywords
+    )
     cudnn.conv_backward_bias(dy, out=db, **keywords)
     assert_close(dx, old_dx + rx.grad, dtype)
     assert_close(dw, old_dw + rw.grad, dtype)
@@ -215,7 +223,9 @@ def test_transposed(case, dtype, layout, api):
     keywords = geometry | {"api": api}
     assert_close(cudnn.conv_transpose(x, w, bias, **keywords), expected, dtype)
     assert_close(cudnn.conv_transpose_backward_data(dy, w, x_shape, **keywords), rx.grad, dtype)
-    dw, dbias = cudnn.conv_transpose_backward_weights(dy, x, w_shape, bias=True, **keywords)
+    dw, dbias = cudnn.conv_transpose_backward_weights(
+        dy, x, w_shape, bias_gradient=True, **keywords
+    )
     assert_close(dw, rw.grad, dtype)
     assert_close(dbias, rbias.grad, dtype)
 
@@ -289,7 +299,7 @@ def test_deterministic_gradients_repeat_bit_for_bit(dtype, api):
     keywords = {"stride": 2, "deterministic": True, "api": api}
     for plan, other in (
         (cudnn.conv_backward_data.plan(dy, w, x.shape, **keywords), w),
-        (cudnn.conv_backward_weights.plan(dy, x, w.shape, bias=True, **keywords), x),
+        (cudnn.conv_backward_weights.plan(dy, x, w.shape, bias_gradient=True, **keywords), x),
     ):
         for each in (plan, *plan.alternatives()):
             runs = (each(dy, other) for _ in range(4))
@@ -301,7 +311,7 @@ def test_an_empty_batch(api):
     x, w = cudnn.DeviceArray((0, 3, 8, 8), "float32"), to_device(random((4, 3, 3, 3)), "float32")
     y = cudnn.conv(x, w, api=api)
     assert y.get().shape == (0, 4, 6, 6)
-    dw, dbias = cudnn.conv_backward_weights(y, x, w.shape, bias=True, api=api)
+    dw, dbias = cudnn.conv_backward_weights(y, x, w.shape, bias_gradient=True, api=api)
     assert not dw.get().any() and not dbias.get().any()
 
 

@@ -38,10 +38,10 @@ class Reference:
         name = TORCH_NAMES.get(mode, mode)
         return (getattr(torch, name, None) or getattr(functional, name))(*operands)
 
-    def reduce(self, mode, x, axis=None):
-        function = {"add": torch.sum, "min": torch.amin}.get(mode, torch.amax)
+    def reduce(self, x, op, axis=None):
+        function = {"sum": torch.sum, "min": torch.amin}.get(op, torch.amax)
         axes = tuple(range(x.ndim)) if axis is None else axis
-        return function(x.abs() if mode == "amax" else x, axes, keepdim=True)
+        return function(x.abs() if op == "absmax" else x, axes, keepdim=True)
 
     def layer_norm(self, x, scale, bias):
         return functional.layer_norm(x, scale.shape, scale, bias)
@@ -128,3 +128,10 @@ def test_a_plan_for_a_record_of_this_gpu_runs_on_it(tmp_path):
     a, b = (random(spec.shape, "float16") for spec in case.specs)
     y = recorded(to_device(a, "float16"), to_device(b, "float16"))
     assert_close(y, (a @ b - 100).max(-1, keepdims=True))
+
+
+@pytest.mark.parametrize("shape", [(2801, 2805), (2802, 2803)])
+def test_millions_of_elements_in_no_round_number(shape):
+    values, graph = random(shape), cudnn.Graph()
+    x = to_device(values, "float32")
+    assert_close(graph.plan(graph.input("x", x) * 2 + 1)(x), values * 2 + 1)

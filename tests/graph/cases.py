@@ -34,7 +34,7 @@ def image(*shape):
 
 def conv_with_sums(g, x, w):
     y = g.conv(x, w, padding=1)
-    return {"y": y, "sums": g.reduce("add", y, (0, 2, 3))}
+    return {"y": y, "sums": g.reduce(y, "sum", (0, 2, 3))}
 
 
 def masked(g, x, y):
@@ -48,7 +48,7 @@ CASES = {
     "matmul, bias, gelu": Case([A, B, half(40)], lambda g, a, b, c: g.pointwise("gelu", a @ b + c)),
     "matmul of two batch axes": Case([half(2, 3, 8, 32), B], lambda g, a, b: (a @ b) * 0.5),
     "pointwise before matmul": Case([A, B], lambda g, a, b: g.pointwise("relu", a) @ b),
-    "matmul, row maxima": Case([A, B], lambda g, a, b: g.reduce("max", a @ b - 100, -1)),
+    "matmul, row maxima": Case([A, B], lambda g, a, b: g.reduce(a @ b - 100, "max", -1)),
     "matmul, float32 bias": Case(
         [A, B, single(40)], lambda g, a, b, c: (a @ b + c).astype("float16")
     ),
@@ -87,7 +87,7 @@ CASES = {
     "per channel": Case([image(2, 6, 4, 5), half(6, 1, 1)], lambda g, x, s: x * s),
     "per row": Case([half(2, 6, 8), half(2, 6, 1)], lambda g, x, s: x - s),
     "five axes": Case([half(2, 3, 2, 3, 8)], lambda g, x: x.astype("float32") * x),
-    "row sums": Case([half(3, 50, 40)], lambda g, x: g.reduce("add", x * x, 2)),
-    "column minima": Case([half(300, 40)], lambda g, x: g.reduce("min", x + 10, 0)),
-    "the largest magnitude": Case([half(300, 40)], lambda g, x: g.reduce("amax", x)),
+    "row sums": Case([half(3, 50, 40)], lambda g, x: g.reduce(x * x, "sum", 2)),
+    "column minima": Case([half(300, 40)], lambda g, x: g.reduce(x + 10, "min", 0)),
+    "the largest magnitude": Case([half(300, 40)], lambda g, x: g.reduce(x, "absmax")),
 }

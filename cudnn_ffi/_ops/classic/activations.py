@@ -3,47 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from cudnn_ffi._arguments import (
-    choice,
-    real,
-)
+from cudnn_ffi._arguments import choice, real
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.spec import TensorSpec, like, memory_order
 from cudnn_ffi._descriptors.activation import MODES, ActivationDescriptor
-from cudnn_ffi._graph.description import Description
 from cudnn_ffi._ops.classic.staging import check_like, pieces, staged
-from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.operation import Operation
-from cudnn_ffi._ops.core.problem import (
-    Keywords,
-    Problem,
-    Route,
-    check_dtype,
-)
+from cudnn_ffi._ops.core.problem import Keywords, Problem, Route, check_dtype
 from cudnn_ffi._ops.core.program import Program
-from cudnn_ffi._ops.epilogue import check_activation
+from cudnn_ffi._ops.epilogue import check_activation, run_pointwise
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 # The graph API's name for each function's coefficient.
 _COEFFICIENTS = {"clipped_relu": "relu_upper_clip", "elu": "elu_alpha", "swish": "swish_beta"}
-
-_ROW = 2**16  # a compiled kernel fails to launch on a row of millions
-
-
-def _matrices(operands: Sequence[Operand]) -> Iterator[list[Operand]]:
-    """Dense operands as a matrix of full rows, and one row for the rest."""
-    for piece in pieces(*operands):
-        rows, rest = divmod(piece[0].spec.size, _ROW)
-        for height, width, start in ((rows, _ROW, 0), (1, rest, rows * _ROW)):
-            if size := height * width:
-                yield [each.view((1, height, width), (size, width, 1), start) for each in piece]
 
 
 @dataclass(frozen=True)
@@ -77,14 +56,11 @@ class _Function:
         )
 
     def _in_graph(self, direction: str, inputs: str, output: str, program: Program) -> None:
-        program.library.require("runtime_fusion")
         mode = f"{self.mode.removeprefix('clipped_').upper()}_{direction}"
         settings: Any = {_COEFFICIENTS[self.mode]: self.coefficient} if self.coefficient else {}
         with staged(program, inputs, output, order=memory_order(program["x"].spec)) as operands:
-            for *sources, result in _matrices(operands):
-                graph = Description()
-                graph.store(graph.pointwise(mode, *map(graph.tensor, sources), **settings), result)
-                program.execute(graph)
+            for piece in pieces(*operands):
+                run_pointwise(program, mode, *piece, **settings)
 
 
 @dataclass(frozen=True)

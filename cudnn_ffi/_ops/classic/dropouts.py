@@ -16,13 +16,7 @@ from cudnn_ffi._ops.classic.staging import check_like, staged
 from cudnn_ffi._ops.core.kernels import Addresses, Launch, LegacyCall
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.operation import Operation
-from cudnn_ffi._ops.core.problem import (
-    RESERVE,
-    UNSIZED_RESERVE,
-    Keywords,
-    Problem,
-    check_dtype,
-)
+from cudnn_ffi._ops.core.problem import RESERVE, UNSIZED_RESERVE, Keywords, Problem, check_dtype
 from cudnn_ffi._ops.core.program import Program
 
 if TYPE_CHECKING:

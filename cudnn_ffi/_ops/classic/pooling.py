@@ -7,11 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from cudnn_ffi._arguments import (
-    Ints,
-    flag,
-    integers,
-)
+from cudnn_ffi._arguments import Ints, flag, integers
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.spec import TensorSpec, like, preferred_layout
 from cudnn_ffi._descriptors.geometry import Geometry, Shape
@@ -19,13 +15,7 @@ from cudnn_ffi._descriptors.pooling import MAX_AXES, PoolingDescriptor, Window
 from cudnn_ffi._graph.description import Description
 from cudnn_ffi._ops.classic.staging import MOST_ROWS, staged, with_rank
 from cudnn_ffi._ops.core.operation import Operation
-from cudnn_ffi._ops.core.problem import (
-    Keywords,
-    Problem,
-    Route,
-    check_dtype,
-    check_spec,
-)
+from cudnn_ffi._ops.core.problem import Keywords, Problem, Route, check_dtype, check_spec
 from cudnn_ffi._ops.core.program import Program
 
 if TYPE_CHECKING:

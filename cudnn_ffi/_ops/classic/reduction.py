@@ -9,12 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cudnn_ffi._arguments import (
-    Ints,
-    choice,
-    flag,
-    integers,
-)
+from cudnn_ffi._arguments import Ints, choice, flag, integers
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.spec import TensorSpec, is_dense, like
 from cudnn_ffi._descriptors.arithmetic import REDUCTIONS, SELECTIONS, check_indices
@@ -24,13 +19,7 @@ from cudnn_ffi._ops.classic.reducer import IDENTITIES, reduce_into
 from cudnn_ffi._ops.classic.staging import checked_axis
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.operation import Operation
-from cudnn_ffi._ops.core.problem import (
-    Keywords,
-    Problem,
-    Route,
-    check_dtype,
-    check_spec,
-)
+from cudnn_ffi._ops.core.problem import Keywords, Problem, Route, check_dtype, check_spec
 from cudnn_ffi._ops.core.program import Program
 
 if TYPE_CHECKING:

@@ -12,11 +12,7 @@ from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.spec import TensorSpec, like, memory_order
 from cudnn_ffi._ops.classic.staging import check_like, checked_axis, staged
 from cudnn_ffi._ops.core.operation import Operation
-from cudnn_ffi._ops.core.problem import (
-    Keywords,
-    Problem,
-    check_dtype,
-)
+from cudnn_ffi._ops.core.problem import Keywords, Problem, check_dtype
 from cudnn_ffi._ops.core.program import Program
 
 if TYPE_CHECKING:

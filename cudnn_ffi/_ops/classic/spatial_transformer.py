@@ -6,10 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cudnn_ffi._arguments import (
-    Ints,
-    per_axis,
-)
+from cudnn_ffi._arguments import Ints, per_axis
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.dtypes import FLOATS
 from cudnn_ffi._cuda.spec import TensorSpec, like
@@ -18,12 +15,7 @@ from cudnn_ffi._descriptors.spatial_transformer import SpatialTransformerDescrip
 from cudnn_ffi._ops.classic.staging import MOST_ROWS, packed, sliced, staged
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.operation import Operation
-from cudnn_ffi._ops.core.problem import (
-    Keywords,
-    Problem,
-    check_dtype,
-    check_spec,
-)
+from cudnn_ffi._ops.core.problem import Keywords, Problem, check_dtype, check_spec
 from cudnn_ffi._ops.core.program import Program, unsupported
 
 if TYPE_CHECKING:

@@ -6,14 +6,10 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cudnn_ffi._arguments import (
-    integer,
-)
+from cudnn_ffi._arguments import integer
 from cudnn_ffi._cuda.spec import TensorSpec, memory_order
 from cudnn_ffi._ops.core.operand import Operand
-from cudnn_ffi._ops.core.problem import (
-    check_spec,
-)
+from cudnn_ffi._ops.core.problem import check_spec
 from cudnn_ffi._ops.core.program import Program
 
 MOST_ROWS = 65535  # the length of the grid axes that kernels put a batch on
@@ -111,17 +107,8 @@ def merged(*operands: Operand) -> list[Operand]:
             else:
                 shape.append(n)
                 steps.append(step)
-    return [_tidy(*view) for view in zip(operands, shapes, strides, strict=True)]
-
-
-def _tidy(operand: Operand, shape: list[int], strides: list[int]) -> Operand:
-    """cuDNN tells packed tensors by all their strides, those of axes of size 1 too."""
-    reach = 1
-    for axis in reversed(range(len(shape))):
-        if shape[axis] == 1:
-            strides[axis] = reach
-        reach = max(reach, shape[axis] * strides[axis])
-    return operand.view(shape, strides)
+    views = map(Operand.view, operands, shapes, strides)
+    return [view.tidy() for view in views]
 
 
 def pieces(*operands: Operand) -> Iterator[list[Operand]]:

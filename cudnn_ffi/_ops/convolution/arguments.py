@@ -59,7 +59,7 @@ class Settings(NamedTuple):
         x: TensorSpec,
         w_shape: Ints,
         y: TensorSpec | None,
-        bias: bool,
+        bias_gradient: bool,
         accumulate: bool,
     ) -> ConvBackwardWeights:
         check_gradient(dy, y, self.activation)
@@ -67,9 +67,8 @@ class Settings(NamedTuple):
         w_shape = integers("w_shape", w_shape, minimum=1)
         layer, y_shape = self._layer(x.shape, w_shape, "x")
         check_spec("dy", dy, y_shape, dy.dtype)
-        return ConvBackwardWeights(
-            dy, x, y, layer, w_shape, flag("bias", bias), flag("accumulate", accumulate)
-        )
+        switches = flag("bias_gradient", bias_gradient), flag("accumulate", accumulate)
+        return ConvBackwardWeights(dy, x, y, layer, w_shape, *switches)
 
     def _layer(self, x_shape: Shape, w_shape: Shape, name: str) -> tuple[Layer, Shape]:
         """The layer and the shape of its output."""

@@ -79,15 +79,15 @@ def conv_backward_weights(
     activation: str | None = None,
     y: Array | None = None,
     accumulate: bool = False,
-    bias: bool = False,
+    bias_gradient: bool = False,
     **keywords: Unpack[Keywords],
 ) -> Problem:
-    """The gradient of `conv` with respect to `w`; with `bias=True`, the pair (dw, dbias).
+    """The gradient of `conv` with respect to `w`; with `bias_gradient`, the pair (dw, dbias).
 
     The other keywords are those of `conv_backward_data`.
     """
     settings = Settings(stride, padding, dilation, groups, activation)
-    return settings.backward_weights(dy, x, w_shape, y, bias, accumulate)
+    return settings.backward_weights(dy, x, w_shape, y, bias_gradient, accumulate)
 
 
 @Operation

@@ -156,18 +156,18 @@ class ConvBackwardWeights(_Gradient):
     y: TensorSpec | None
     layer: Layer
     w_shape: Shape
-    bias: bool
+    bias_gradient: bool
     accumulate: bool
 
     def outputs(self) -> dict[str, TensorSpec]:
         dw = TensorSpec(self.w_shape, self.x.dtype, layout=preferred_layout(self.x, self.dy))
-        return {"dw": dw} | ({"dbias": _bias_of(self.dy)} if self.bias else {})
+        return {"dw": dw} | ({"dbias": _bias_of(self.dy)} if self.bias_gradient else {})
 
     def _lower(self, method: Method, program: Program) -> None:
         dy = _gradient_before_activation(program, self.layer.activation)
         job = self.layer.job("w", program["x"], program["dw"], dy, self.accumulate)
         convolve(program, job, method)
-        if self.bias:
+        if self.bias_gradient:
             _sum_per_channel(program, dy, self.accumulate, method)
 
 

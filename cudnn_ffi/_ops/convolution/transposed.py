@@ -74,9 +74,9 @@ def conv_transpose_backward_weights(
     activation: str | None = None,
     y: Array | None = None,
     accumulate: bool = False,
-    bias: bool = False,
+    bias_gradient: bool = False,
     **keywords: Unpack[Keywords],
 ) -> Problem:
-    """The gradient of `conv_transpose` with respect to `w`; with `bias=True`, (dw, dbias)."""
+    """The gradient of `conv_transpose` with respect to `w`; with `bias_gradient`, (dw, dbias)."""
     settings = Settings(stride, padding, dilation, groups, activation, output_padding)
-    return settings.backward_weights(dy, x, w_shape, y, bias, accumulate)
+    return settings.backward_weights(dy, x, w_shape, y, bias_gradient, accumulate)

@@ -29,7 +29,13 @@ _MISALIGNMENT = FULL_ALIGNMENT - 1
 
 @functools.lru_cache(maxsize=256)
 def _result_type(names: tuple[str, ...]) -> Any:
-    return namedtuple("Results", names)
+    kind: Any = namedtuple("Results", names)
+    kind.__reduce__ = lambda results: (_unpickle_results, (names, *results))
+    return kind
+
+
+def _unpickle_results(names: tuple[str, ...], *arrays: Array) -> Any:
+    return _result_type(names)(*arrays)
 
 
 def name_outputs(problem: Problem, out: Any) -> dict[str, Array]:

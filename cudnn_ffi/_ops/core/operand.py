@@ -54,6 +54,15 @@ class Operand:
             (*self.strides[:axis], *[step] * count, *self.strides[axis:]),
         )
 
+    def tidy(self) -> Operand:
+        """With row-major strides on axes of size 1, by which cuDNN also tells packed tensors."""
+        strides, reach = list(self.strides), 1
+        for axis, size in reversed(list(enumerate(self.shape))):
+            if size == 1:
+                strides[axis] = reach
+            reach = max(reach, strides[axis] * size)
+        return self.view(self.shape, strides)
+
     def window(self, start: Sequence[int], shape: Sequence[int]) -> Operand:
         """The block of `shape` whose first element has index `start`."""
         first = sum(index * stride for index, stride in zip(start, self.strides, strict=True))

@@ -9,13 +9,7 @@ from typing import Any, NoReturn
 from cudnn_ffi._arguments import INT32_MAX
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.dtypes import encode
-from cudnn_ffi._cuda.spec import (
-    FULL_ALIGNMENT,
-    TensorSpec,
-    has_layout,
-    is_dense,
-    memory_order,
-)
+from cudnn_ffi._cuda.spec import FULL_ALIGNMENT, TensorSpec, has_layout, is_dense, memory_order
 from cudnn_ffi._graph.description import Description
 from cudnn_ffi._graph.target import Target
 from cudnn_ffi._loader import NotSupportedError

@@ -52,7 +52,8 @@ def as_pixels(tensors: Sequence[Operand]) -> list[Operand]:
 def _in_rows(vector: Operand) -> Operand:
     """The engine works on tiles of many rows, so one long row would leave it mostly idle."""
     size, step = vector.shape[1], vector.strides[1]
-    length = math.gcd(size, _ROW_LENGTH)
+    odd = (length for length in range(_ROW_LENGTH - 1, 0, -2) if size % length == 0)
+    length = next(odd) if size % 2 else math.gcd(size, _ROW_LENGTH)
     if length == 1:
         return vector
     return vector.view((size // length, length, 1, 1), (length * step, step, 1, 1))

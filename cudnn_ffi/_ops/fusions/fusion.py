@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from cudnn_ffi._cuda.spec import TensorSpec, like
+from cudnn_ffi._descriptors.arithmetic import REDUCTIONS
 from cudnn_ffi._graph.description import Description, Value
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.problem import Problem, Route
@@ -159,7 +160,7 @@ def _compute(graph: Description, term: Term, inputs: list[Value], result: Tensor
         bias = inputs[2] if len(inputs) > 2 else None
         return graph.norm(term.kind.upper(), x, inputs[1], bias, settings["eps"])
     if term.kind == "reduce":
-        return graph.reduce(term.mode.upper(), x, result.shape)
+        return graph.reduce(REDUCTIONS[term.mode], x, result.shape)
     if term.kind == "astype":
         return graph.pointwise("IDENTITY", x, dtype=result.dtype)
     if term.mode == "logical_not":

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from cudnn_ffi._arguments import Ints, choice, integers, per_axis, real
+from cudnn_ffi._arguments import Ints, choice, epsilon, integers, per_axis, real
 from cudnn_ffi._cuda.arrays import Array, spec_of
 from cudnn_ffi._cuda.dtypes import dtype_name
 from cudnn_ffi._cuda.spec import TensorSpec, like, preferred_layout
@@ -20,8 +20,8 @@ from cudnn_ffi._ops.core.plan import Plan, make_plan
 from cudnn_ffi._ops.core.problem import RESERVE, Keywords, check_dtype
 from cudnn_ffi._ops.fusions import modes
 from cudnn_ffi._ops.fusions.fusion import Fusion, Term
-from cudnn_ffi._ops.fusions.matmul import product_shape
-from cudnn_ffi._ops.fusions.norms import check_norm, epsilon
+from cudnn_ffi._ops.fusions.linear import product_shape
+from cudnn_ffi._ops.fusions.norms import check_norm
 from cudnn_ffi._ops.fusions.staging import GRAPH_FLOATS, with_rank
 
 if TYPE_CHECKING:
@@ -153,9 +153,9 @@ class Graph:
             result = _broadcast(node.specs, "bool" if gives == "b" else _promoted(node.specs))
             return node.giving(result, **{name: real(name, n) for name, n in settings.items()})
 
-    def reduce(self, mode: str, x: GraphTensor, axis: Ints | None = None) -> GraphTensor:
-        """A float32 reduction, such as "add" or "max", that leaves `axis` (or all) with size 1."""
-        with self._node("reduce", choice("mode", mode, modes.REDUCTIONS), x=x) as node:
+    def reduce(self, x: GraphTensor, op: str, axis: Ints | None = None) -> GraphTensor:
+        """A float32 "sum", "min", "max" or "absmax" that leaves `axis` (or all) with size 1."""
+        with self._node("reduce", choice("op", op, modes.REDUCTIONS), x=x) as node:
             (spec,) = node.specs
             check_dtype("x", spec, GRAPH_FLOATS)
             axes = range(spec.ndim) if axis is None else integers("axis", axis)

@@ -37,7 +37,7 @@ SETTINGS = {
     "softplus": ("beta",),
     "swish": ("beta",),
 }
-REDUCTIONS = ("add", "min", "max", "amax")  # no graph engine has the others
+REDUCTIONS = ("sum", "min", "max", "absmax")  # no graph engine has the others
 
 
 def member_name(mode: str) -> str:

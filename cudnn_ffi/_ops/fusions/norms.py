@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cudnn_ffi import enums
-from cudnn_ffi._arguments import flag, real
+from cudnn_ffi._arguments import epsilon, flag
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.spec import TensorSpec
 from cudnn_ffi._descriptors.geometry import Shape
@@ -124,12 +123,6 @@ def check_norm(x: TensorSpec, scale: TensorSpec, bias: TensorSpec | None = None)
             f"but has shape {scale.shape}"
         )
     check_spec("bias", bias, scale.shape, scale.dtype)
-
-
-def epsilon(eps: float) -> float:
-    if not 0 <= real("eps", eps) < math.inf:
-        raise ValueError(f"eps must be finite and at least 0, not {eps}")
-    return float(eps)
 
 
 def _backward(problem: NormBackward) -> Problem:

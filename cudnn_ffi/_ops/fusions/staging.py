@@ -16,16 +16,6 @@ from cudnn_ffi._ops.core.program import Program
 GRAPH_FLOATS = (*HALVES, "float32")  # the engines that are compiled at run time have no float64
 
 
-def tidy(operand: Operand) -> Operand:
-    """With the strides of axes of size 1, which may be anything, as row-major order has them."""
-    strides, reach = list(operand.strides), 1
-    for axis, size in reversed(list(enumerate(operand.shape))):
-        if size == 1:
-            strides[axis] = reach
-        reach = max(reach, strides[axis] * size)
-    return operand.view(operand.shape, strides)
-
-
 def transposed(operand: Operand) -> Operand:
     """With the last two axes swapped."""
     *batch, rows, columns = range(operand.spec.ndim)
@@ -34,7 +24,7 @@ def transposed(operand: Operand) -> Operand:
 
 def with_rank(operand: Operand, rank: int) -> Operand:
     """With leading axes of size 1, as broadcasting adds them."""
-    return tidy(operand.unsqueeze(0, rank - operand.spec.ndim))
+    return operand.unsqueeze(0, rank - operand.spec.ndim).tidy()
 
 
 def merged(operand: Operand, groups: Sequence[Sequence[int]]) -> Operand | None:
@@ -45,7 +35,7 @@ def merged(operand: Operand, groups: Sequence[Sequence[int]]) -> Operand | None:
     if any(strides[outer] != strides[inner] * shape[inner] for outer, inner in pairs):
         return None
     sizes = [math.prod(shape[axis] for axis in run) for run in runs]
-    return tidy(operand.view(sizes, [strides[run[-1]] if run else 1 for run in runs]))
+    return operand.view(sizes, [strides[run[-1]] if run else 1 for run in runs]).tidy()
 
 
 def has_aligned_rows(spec: TensorSpec) -> bool:
@@ -71,5 +61,5 @@ class Staging(contextlib.ExitStack):
 
     def rows(self, name: str) -> Operand:
         """An input or output that `has_aligned_rows`."""
-        operand = tidy(self.program[name])
+        operand = self.program[name].tidy()
         return operand if has_aligned_rows(operand.spec) else self.dense(name, *operand.shape)

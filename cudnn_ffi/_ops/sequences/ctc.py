@@ -21,18 +21,14 @@ from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.operation import Operation
 from cudnn_ffi._ops.core.problem import Keywords, Problem, Route, check_dtype, check_spec
 from cudnn_ffi._ops.core.program import Program, unsupported
-from cudnn_ffi._ops.sequences.batches import (
-    HostInts,
-    describe_3d,
-    steps_and_batch,
-    steps_first,
-)
+from cudnn_ffi._ops.sequences.batches import HostInts, describe_3d, steps_and_batch, steps_first
 from cudnn_ffi._ops.sequences.labels import Counts, parse_counts
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _COUNTS = "labels", "label_lengths", "lengths"
+_LEAST_ROOM = 16  # given room for under 5 labels, cuDNN's kernel writes past its shared memory
 
 
 class _HostCall(LegacyCall):
@@ -110,7 +106,8 @@ class CtcLoss(Problem):
         self, program: Program, algorithm: Any, x: Operand, y: Operand, dx: Operand | None
     ) -> None:
         library, variant = program.library, algorithm.name.lower()
-        loss = CTCLossDescriptor(x.dtype, max_label_length=self._most_labels(), library=library)
+        longest = max(self._most_labels(), _LEAST_ROOM)
+        loss = CTCLossDescriptor(x.dtype, max_label_length=longest, library=library)
         tensor = describe_3d(library, x.shape, x.dtype)
         if library.features.ctc_loss_v8:
             counts = [self._on_gpu(program, name) for name in _COUNTS]

@@ -12,13 +12,11 @@ import numpy as np
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.spec import TensorSpec, like
 from cudnn_ffi._descriptors.geometry import Shape
-from cudnn_ffi._graph.description import Description
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.operation import Operation
 from cudnn_ffi._ops.core.problem import Keywords, Problem, Route, check_dtype, check_spec
 from cudnn_ffi._ops.core.program import Program
-from cudnn_ffi._ops.epilogue import Epilogue, activation_name
-from cudnn_ffi._ops.fusions.arrangement import as_pixels
+from cudnn_ffi._ops.epilogue import Epilogue, activation_name, run_pointwise
 from cudnn_ffi._ops.fusions.product import multiply
 from cudnn_ffi._ops.fusions.staging import GRAPH_FLOATS, transposed
 
@@ -88,17 +86,10 @@ class MatmulBackward(Problem):
 
     def _before_activation(self, method: _Method, program: Program) -> Operand:
         """The fused forward pass does not keep the activation's input, so compute it again."""
-        program.library.require("runtime_fusion")
         linear, gradient = (program.scratch(self.dy.shape, self.dy.dtype) for _ in range(2))
         method(program, linear, Epilogue(program.get("bias")))
-        operands = [program.dense(program["dy"]), linear, gradient]
-        if self.dy.size == 1:  # the engine needs two, and scratch memory has room for them
-            program.copy(operands[0], gradient)
-            operands = [each.view((2,), (1,)) for each in (gradient, linear, gradient)]
-        *inputs, result = as_pixels(operands)
-        graph, mode = Description(), f"{self.activation}_BWD".upper()
-        graph.store(graph.pointwise(mode, *map(graph.tensor, inputs)), result)
-        program.execute(graph)
+        mode = f"{self.activation}_BWD".upper()
+        run_pointwise(program, mode, program.dense(program["dy"]), linear, gradient)
         return gradient
 
 

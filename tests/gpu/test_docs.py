@@ -1,0 +1,21 @@
+"""The Python blocks of each page of the manual, run in order as one program."""
+
+import re
+
+import pytest
+
+from tests.gpu.support import ROOT, run_python
+
+PROGRAMS = {
+    page.name: "\n".join(blocks)
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if (blocks := re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()))
+}
+
+
+@pytest.mark.parametrize("page", PROGRAMS)
+def test_the_code_runs(page, monkeypatch, tmp_path):
+    for module in re.findall(r"(?m)^import (pycuda|cupy)", PROGRAMS[page]):
+        pytest.importorskip(module)
+    monkeypatch.chdir(tmp_path)
+    assert run_python(f"{PROGRAMS[page]}\nprint('the end')").endswith("the end\n")

@@ -1,0 +1,122 @@
+"""What holds for the project as a whole: its layers, its public surface and its manual."""
+
+import ast
+import inspect
+import re
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import cudnn_ffi
+from tools import api_reference
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+LAYERS = ["_abi", "_loader", "enums", "_arguments", "_cuda", "_descriptors", "_graph", "_ops"]
+LAYERS += ["__init__", "_cli", "__main__"]
+
+
+def imported_layers(path):
+    package = path.relative_to(ROOT).parent.parts
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            level, module = getattr(node, "level", 0), getattr(node, "module", None)
+            start = package[: len(package) + 1 - level] if level else ()
+            for alias in node.names:
+                top, *rest = ".".join(filter(None, (*start, module, alias.name))).split(".")
+                if top == "cudnn_ffi":
+                    yield rest[0] if rest and rest[0] in LAYERS else "__init__"
+
+
+def test_imports_point_down():
+    upward = [
+        f"{path} imports {layer}"
+        for path in ROOT.glob("cudnn_ffi/**/*.py")
+        for layer in imported_layers(path)
+        if LAYERS.index(layer) > LAYERS.index(Path(path.relative_to(ROOT).parts[1]).stem)
+    ]
+    assert not upward
+
+
+def test_only_the_loader_compares_versions():
+    above = [path for path in ROOT.glob("cudnn_ffi/**/*.py") if "_loader" not in path.parts]
+    assert not [path for path in above if re.search(r"\.version( [<>]|\.m)", path.read_text())]
+
+
+def test_importing_opens_no_library_and_exposes_only_the_public_names():
+    code = """
+import sys, cudnn_ffi
+assert "numpy" not in sys.modules
+from cudnn_ffi import *
+assert {n for n in vars(cudnn_ffi) if not n.startswith("_")} == set(cudnn_ffi.__all__)
+assert not {"cupy", "jax", "numba", "pycparser", "pycuda", "torch"} & set(sys.modules)
+assert "libcud" not in open("/proc/self/maps").read()
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize("name", cudnn_ffi.__all__)
+def test_every_public_name_is_documented(name):
+    assert getattr(cudnn_ffi, name).__doc__
+
+
+def test_names_at_run_time_are_those_that_type_checkers_see():
+    nodes = ast.walk(ast.parse(Path(cudnn_ffi.__file__).read_text()))
+    seen = {
+        alias.name: getattr(import_module("." + (node.module or ""), "cudnn_ffi"), alias.name)
+        for node in nodes
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+    }
+    assert seen == {name: getattr(cudnn_ffi, name) for name in cudnn_ffi.__all__}
+
+
+def test_every_operation_takes_the_common_keywords():
+    values = [getattr(cudnn_ffi, name) for name in cudnn_ffi.__all__]
+    operations = [
+        value for value in values if hasattr(value, "plan") and not inspect.isclass(value)
+    ]
+    assert len(operations) > 30
+    assert all("keywords" in inspect.signature(each).parameters for each in operations)
+
+
+def test_type_checkers_see_real_signatures(tmp_path):
+    (tmp_path / "user.py").write_text(
+        "import cudnn_ffi as cudnn\n"
+        "x = cudnn.TensorSpec((1, 1, 3, 3), 'float32')\n"
+        "size: int = cudnn.conv.plan(x, x, stride=2, tune=True).workspace_size\n"
+        "cudnn.conv(x, x, groups='two')\n"
+        "cudnn.conv.plan(x, x, strides=2)\n"
+        "cudnn.conv.plan(x, x, tune='yes')\n"
+        "cudnn.convolution\n"
+    )
+    command = [sys.executable, "-m", "mypy", tmp_path / "user.py"]
+    report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    assert re.findall(r"user.py:(\d+): error", report) == ["4", "5", "6", "7"], report
+
+
+def test_the_api_reference_is_current():
+    assert api_reference.PAGE.read_text() == api_reference.page(), "python -m tools.api_reference"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_code_runs_as_far_as_it_needs_no_gpu(page, tmp_path):
+    code = "\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()))
+    result = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    wants_gpu = re.search("NoDeviceError|No module named '(pycuda|cupy|torch)'", result.stderr)
+    assert result.returncode == 0 or wants_gpu, result.stderr
