@@ -43,11 +43,20 @@ def test_the_sdist_holds_sources_only(built):
         assert not [name for name in sdist.getnames() if "_abi" in name or name.endswith(".whl")]
 
 
+def git_url(sdist, folder):
+    """A repository of the sources as they are now, committed or not."""
+    with tarfile.open(sdist) as archive:
+        archive.extractall(folder, filter="data")
+    repository = folder / sdist.name.removesuffix(".tar.gz")
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Sources"]):
+        run(*git, *command, cwd=repository)
+    return f"git+{repository.as_uri()}"
+
+
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
 def test_it_installs_and_runs(built, kind, library_9_19, tmp_path):
-    if kind == "git" and not (CHECKOUT / ".git").exists():
-        pytest.skip("this is not a git checkout")
-    source = f"git+{CHECKOUT.as_uri()}" if kind == "git" else built[kind]
+    source = git_url(built["sdist"], tmp_path) if kind == "git" else built[kind]
     env = {**os.environ, "CC": "false", "CUDNN_FFI_LIBRARY": str(library_9_19.path)}
     env.pop("PYTHONPATH", None)
     scripts = tmp_path / "an environment" / "bin"

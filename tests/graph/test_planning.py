@@ -133,7 +133,7 @@ def test_no_engine_prints_the_graph_and_the_reasons(h100):
     case = Case([image(2, 8, 6, 6)], lambda graph, x: graph.reduce(x * 2, "sum", (0, 3)))
     with pytest.raises(cudnn.NotSupportedError) as caught:
         case.plan(device=h100)
-    for part in ("mul#1 = mul(x0, 2.0)", "y = add#2", "- engine 1: ", "isColumnReduction"):
+    for part in ("mul#1 = mul(x0, 2.0)", "y = sum#2", "- engine 1: ", "isColumnReduction"):
         assert part in str(caught.value)
 
 

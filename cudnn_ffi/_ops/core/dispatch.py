@@ -29,9 +29,10 @@ _MISALIGNMENT = FULL_ALIGNMENT - 1
 
 @functools.lru_cache(maxsize=256)
 def _result_type(names: tuple[str, ...]) -> Any:
-    kind: Any = namedtuple("Results", names)
-    kind.__reduce__ = lambda results: (_unpickle_results, (names, *results))
-    return kind
+    def reduce(results: Any) -> Any:  # pickle could not find the class by its name
+        return _unpickle_results, (names, *results)
+
+    return type("Results", (namedtuple("Results", names),), {"__slots__": (), "__reduce__": reduce})
 
 
 def _unpickle_results(names: tuple[str, ...], *arrays: Array) -> Any:
