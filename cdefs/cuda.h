@@ -28,6 +28,7 @@ int cuCtxSynchronize(void);
 
 int cuMemAlloc_v2(CUdeviceptr *, size_t);
 int cuMemFree_v2(CUdeviceptr);
+int cuMemcpyDtoD_v2(CUdeviceptr, CUdeviceptr, size_t);
 int cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, size_t, CUstream);
 int cuMemcpyDtoH_v2(void *, CUdeviceptr, size_t);
 int cuMemcpyHtoD_v2(CUdeviceptr, const void *, size_t);

@@ -46,8 +46,12 @@ def per_axis(name: str, values: object, axes: int, minimum: int) -> tuple[int, .
     return result * axes if len(result) == 1 else result
 
 
+def _scalar(value: object) -> object:
+    return value[()] if isinstance(value, np.ndarray) else value
+
+
 def real(name: str, value: object) -> float:
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value := _scalar(value), numbers.Real):
         raise TypeError(f"{name} must be a real number, not {value!r}")
     return float(value)
 
@@ -59,7 +63,7 @@ def epsilon(eps: object) -> float:
 
 
 def flag(name: str, value: object) -> bool:
-    if not isinstance(value, (int, np.bool_, np.integer)) or value not in (0, 1):
+    if not isinstance(value := _scalar(value), (int, np.bool_, np.integer)) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 

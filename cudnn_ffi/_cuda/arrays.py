@@ -205,6 +205,7 @@ class _DLPack(Kind):
         return pointer, tuple(description)
 
     def stream(self, array: Array) -> int:
+        dlpack.read(array)  # which is what makes the producer order its work before ours
         return DEFAULT_STREAM
 
 

@@ -34,6 +34,7 @@ class Recording:
         check_stream(self._stream, site.context)
         self._kept: list[object] = [stream]
         self._operands: dict[int, tuple[Kind, Array]] = {}
+        self._ordered: Operands = []
         self._workspace = Memory(site.context, 0)
         self._graph = 0
         self._is_used = False
@@ -95,6 +96,9 @@ class Recording:
         self._graph = driver.get(
             "cuGraphInstantiate_v2", "CUgraphExec", graph, ffi.NULL, ffi.NULL, 0
         )
+        named = [pair for pair in self._operands.values() if pair[0].names_streams]
+        unnamed = [pair for pair in self._operands.values() if not pair[0].names_streams]
+        self._ordered = [*named, *unnamed[:1]]  # those that name no stream are all on the same
         self._destroy = self._context.adopt(
             self, partial(driver.raw().cuGraphExecDestroy, self._graph)
         )
@@ -127,8 +131,9 @@ class Recording:
         if site.recording is not None:
             raise CaptureError("a recording cannot be replayed inside another capture")
         requested = self._given_stream if stream is None else stream_handle(stream)
-        operands = [pair for pair in self._operands.values() if pair[0].names_streams]
-        run_in_order(site, operands, requested, partial(driver.call, "cuGraphLaunch", self._graph))
+        run_in_order(
+            site, self._ordered, requested, partial(driver.call, "cuGraphLaunch", self._graph)
+        )
 
     def close(self) -> None:
         """Let go of the graph and all that it keeps alive."""
@@ -136,6 +141,7 @@ class Recording:
         self._destroy()
         self._workspace = Memory(self._context, 0)
         self._operands.clear()
+        self._ordered = []
         self._kept.clear()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -59,12 +58,21 @@ class DeviceArray:
         self._copy("cuMemcpyHtoD_v2", self._memory.pointer, ffi.from_buffer(host))
         self._wait()  # the last part of an upload is still under way when the call returns
 
+    def copy(self) -> DeviceArray:
+        """Wait for the GPU and copy to a new array on it."""
+        with self._memory.context:
+            twin = empty(self._spec)
+        self._copy("cuMemcpyDtoD_v2", twin._memory.pointer, self._memory.pointer)
+        self._wait()
+        return twin
+
     def reshape(self, *shape: Ints) -> DeviceArray:
         """A view of the same memory. The array must be C-contiguous."""
         if not has_layout(self._spec, "NCHW"):
             raise ValueError("only a C-contiguous array can be reshaped without a copy")
         wanted = integers("shape", shape[0] if len(shape) == 1 else shape)
-        view = copy.copy(self)
+        view = object.__new__(DeviceArray)
+        view._memory = self._memory
         view._spec = TensorSpec(
             np.broadcast_to(0, self._spec.size).reshape(wanted).shape, self.dtype
         )
@@ -95,9 +103,7 @@ class DeviceArray:
         }
 
     def __copy__(self) -> DeviceArray:
-        view = object.__new__(DeviceArray)
-        vars(view).update(vars(self))
-        return view
+        return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # An address means nothing in another process, so the values travel.

@@ -63,9 +63,13 @@ class Site:
         self._workspaces: BoundedDict[int, Memory] = BoundedDict(32)
 
     def handle(self, library: Library) -> Handle:
+        """The handle for planning with. The stream of its last call may be destroyed by now."""
         if library not in self.handles:
             self.handles[library] = Handle(library, self.context)
-        return self.handles[library]
+        handle = self.handles[library]
+        if handle.stream not in (DEFAULT_STREAM, self.recording and self.recording.stream):
+            handle.set_stream(DEFAULT_STREAM)
+        return handle
 
     @functools.cached_property
     def event(self) -> Event:

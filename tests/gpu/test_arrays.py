@@ -1,5 +1,6 @@
 """The arrays of every library, as people really have them."""
 
+import copy
 import pickle
 from types import SimpleNamespace
 
@@ -90,6 +91,28 @@ def test_random_shapes_and_strides(seed, api):
     assert np.isfinite(buffer.get()).sum() == y.size
 
 
+def test_a_plan_for_an_out_with_gaps_needs_one():
+    x, w, wide = upload("cupy", X), upload("cupy", W), cupy.zeros((2, 16, 5, 4), "float32")
+    plan = cudnn.conv.plan(x, w, out=wide[:, :8])
+    assert_close(plan(x, w, out=wide[:, 8:]), Y)
+    with pytest.raises(ValueError, match="out must be given"):
+        plan(x, w)
+
+
+def test_binding_jax_arrays_needs_an_out():
+    x, w = upload("jax", X), upload("jax", W)
+    plan = cudnn.conv.plan(x, w)
+    assert_close(plan.bind(x, w, out=upload("ours", 0 * Y))(), Y)
+    with pytest.raises(ValueError, match="out must be given"):
+        plan.bind(x, w)
+
+
+def test_integers_with_gaps_are_refused():
+    q, lengths = cupy.zeros((2, 1, 8, 8), "float16"), cupy.ones((2, 2), "int32")
+    with pytest.raises(ValueError, match="kv_lengths must be contiguous"):
+        cudnn.attention(q, q, q, kv_lengths=lengths[:, 0])
+
+
 def test_a_view_two_bytes_into_an_allocation(api):
     hx, hw = random((2, 8, 6, 6), "float16"), random((8, 8, 3, 3), "float16")
     w, buffer = cupy.asarray(hw, "float16"), cupy.empty(hx.size + 1, "float16")
@@ -177,9 +200,11 @@ def test_a_device_array_goes_to_other_libraries_and_processes():
     x = to_device(X, "float32", layout="NHWC")
     torch.as_tensor(x, device="cuda").mul_(2)
     assert_close(cupy.asarray(x), 2 * X)
-    copy = pickle.loads(pickle.dumps(x))
-    assert copy.strides == x.strides
-    assert_close(copy, 2 * X)
+    twins = pickle.loads(pickle.dumps(x)), copy.copy(x), copy.deepcopy(x), x.copy()
+    x.set(X)
+    for twin in twins:
+        assert twin.strides == x.strides
+        assert_close(twin, 2 * X)
     results = pickle.loads(pickle.dumps(cudnn.reduce(x, "max", indices=True)))
     assert results.indices.get() == X.argmax()
     with pytest.raises(TypeError, match=r"\.get\(\)"):

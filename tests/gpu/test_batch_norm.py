@@ -117,6 +117,17 @@ def test_the_passes_may_use_different_apis(apis):
     layer.check_training("float16", "relu", *apis)
 
 
+def test_the_residual_counts_in_gradients_that_leave_its_own_out():
+    layer = Layer((6, 16, 5, 7), "float32", "NHWC", True)
+    gpu, keywords = layer.gpu, {"eps": 1e-3, "activation": "relu"}
+    layer.expected(True, "relu").backward(layer.host["dy"])
+    fused = cudnn.batch_norm.plan(**gpu, training=True, api="legacy", **keywords)
+    for plan in (fused, *fused.alternatives()):
+        arguments = layer.dy, gpu["x"], gpu["scale"], gpu["bias"], *plan(**gpu)
+        assert_close(cudnn.batch_norm_backward(*arguments, **keywords).dx, layer.host["x"].grad)
+    assert fused.fused and not plan.fused
+
+
 def test_training_without_running_statistics(api):
     layer = Layer((4, 8, 3, 3), "float16", "NHWC", False)
     arrays = (layer.gpu[name] for name in ("x", "scale", "bias"))

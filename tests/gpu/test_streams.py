@@ -70,12 +70,35 @@ def test_we_follow_a_named_stream_and_it_follows_us(arrays, is_given):
         check_on(consumer, y)
 
 
-def test_a_dlpack_producer_is_waited_for(arrays):
-    x, values, w, y = arrays
-    with torch.cuda.stream(stream := torch.cuda.Stream()):
+@pytest.mark.parametrize("way", ["call", "bound"])
+def test_a_dlpack_producer_is_waited_for(arrays, way):
+    x, values, w, _ = arrays
+    views, y = (OnlyDLPack(x), only_interface(w)), upload("ours", 0 * Y)
+    bound = cudnn.conv.plan(*views).bind(*views, out=y)
+    with torch.cuda.stream(torch.cuda.Stream()):
         produce_slowly(x, values)
-        cudnn.conv(OnlyDLPack(x), w, out=y)
-    check_on(stream, y)
+        bound() if way == "bound" else cudnn.conv(*views, out=y)
+    assert_close(y, Y)
+
+
+def test_a_replay_orders_arrays_that_name_no_stream(arrays):
+    x, values, w, _ = arrays
+    y = upload("ours", 0 * Y)
+    view = torch.as_tensor(y, device="cuda")
+    with cudnn.capture() as recording:
+        cudnn.conv(x, w, out=y)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        produce_slowly(x, values)
+        recording.replay()
+    check_on(torch.cuda.default_stream(), view)
+
+
+def test_planning_after_the_last_stream_is_destroyed(api):
+    x, w = to_pycuda(X.astype(np.float32)), to_pycuda(W.astype(np.float32))
+    cudnn.conv(x, w, stream=(stream := pytest.importorskip("pycuda.driver").Stream()))
+    stream.synchronize()
+    del stream
+    assert_close(cudnn.conv(x, w, stride=(4, 3), api=api), Y[:, :, ::4, ::3])
 
 
 def test_the_streams_of_every_library_are_taken():

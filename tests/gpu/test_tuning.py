@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cudnn_ffi as cudnn
+from cudnn_ffi._cuda import driver
 from cudnn_ffi._ops.core import search, tuning
 from tests.gpu.support import assert_close
 from tests.gpu.test_arrays import W, X, Y, upload
@@ -49,6 +50,19 @@ def test_a_damaged_entry_is_rebuilt(damage, plan_cache):
     tune_afresh()
     assert path.read_text() != bad[damage]
     assert json.loads(path.read_text())["key"] == json.loads(text)["key"]
+
+
+def test_tuning_runs_on_sequences_of_full_length(monkeypatch):
+    written, call = [], driver.call
+
+    def spy(function, *arguments):
+        written.extend(arguments[1:2] if function == "cuMemsetD32Async" else ())
+        call(function, *arguments)
+
+    monkeypatch.setattr(driver, "call", spy)
+    x, lengths = cudnn.TensorSpec((37, 2, 5), "float32"), cudnn.TensorSpec(2, "int32")
+    cudnn.ctc_loss.plan(x, cudnn.TensorSpec(12, "int32"), lengths, lengths, tune=True)
+    assert set(written) == {1, 6, 37}
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(plan_cache):

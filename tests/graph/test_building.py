@@ -24,7 +24,7 @@ def test_shapes_and_types_are_inferred(graph):
     assert product.shape == (2, 4, 4, 5)
     assert (np.float32(2) * product).dtype == "float16"
     assert (product + graph.input("c", single(5))).dtype == "float32"
-    assert (product > 0).dtype == "bool"
+    assert (product > 0).dtype == (product == 0).dtype == (product != product).dtype == "bool"
     assert product.astype(np.float32).dtype == "float32"
     total = graph.reduce(product, "SUM", [0, -1])
     assert (total.shape, total.dtype) == ((1, 4, 4, 1), "float32")

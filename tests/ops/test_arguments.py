@@ -7,6 +7,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
+from cudnn_ffi._arguments import flag, real
 from cudnn_ffi._cuda.dtypes import decode, encode
 
 
@@ -53,6 +54,7 @@ BAD = [
     ("conv_backward_weights", (Y, X, (8, 4, 0, 3)), {}, ValueError, "w_shape must be at least"),
     ("conv_transpose", (X, T), {"stride": 2, "output_padding": 2}, ValueError, "output_padding"),
     ("conv_transpose", (X, T), {"padding": 6}, ValueError, "this padding gives"),
+    ("conv_transpose", (X, T), {"output_padding": None}, TypeError, "output_padding must be"),
     ("conv_transpose", (X, W), {}, ValueError, "x has 4 channels"),
     ("transform", (X,), {"fold": 2}, ValueError, r"fold=\(2, 2\) does not fit .* pad by \(1, 1\)"),
     ("transform", (X,), {"unfold": 3}, ValueError, "unfold=.* multiple of 9 channels"),
@@ -79,6 +81,15 @@ def test_the_error_names_the_argument(name, args, keywords, error, message):
 def test_a_spec_cannot_be_run_on():
     with pytest.raises(TypeError, match="x is a spec"):
         cudnn.conv(X, W)
+
+
+def test_a_plan_takes_no_stream():
+    with pytest.raises(TypeError, match="stream= is for calling or binding"):
+        cudnn.conv.plan(X, W, stream=0)
+
+
+def test_arrays_of_no_axes_are_scalars():
+    assert (real("eps", np.array(0.5)), flag("tune", np.array(True))) == (0.5, True)
 
 
 def test_specs_ignore_the_strides_of_size_1_axes_and_pickle():

@@ -84,7 +84,7 @@ def write_and_read(_):
 
 
 def test_processes_never_see_half_an_entry():
-    with ProcessPoolExecutor(3, get_context("fork")) as pool:
+    with ProcessPoolExecutor(3, get_context("spawn")) as pool:
         assert all(pool.map(write_and_read, range(3)))
 
 

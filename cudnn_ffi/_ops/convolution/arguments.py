@@ -15,14 +15,15 @@ from cudnn_ffi._ops.epilogue import DIFFERENTIABLE_FROM_RESULT, activation_name,
 
 
 class Settings(NamedTuple):
-    """A layer's keywords as they were given. Only a transposed one has `output_padding`."""
+    """A layer's keywords as they were given."""
 
     stride: Ints
     padding: Padding
     dilation: Ints
     groups: int
     activation: str | None
-    output_padding: Ints | None = None
+    output_padding: Ints = 0
+    transposed: bool = False
 
     def forward(
         self, x: TensorSpec, w: TensorSpec, bias: TensorSpec | None, residual: TensorSpec | None
@@ -76,7 +77,7 @@ class Settings(NamedTuple):
             x_shape, w_shape, self.stride, self.padding, self.dilation, self.groups, name=name
         )
         activation = activation_name(self.activation)
-        if self.output_padding is None:
+        if not self.transposed:
             return Layer(geometry, False, activation), geometry.output_shape(x_shape, w_shape)
         geometry, y_shape = self._transpose(geometry, x_shape, w_shape)
         return Layer(geometry, True, activation), y_shape

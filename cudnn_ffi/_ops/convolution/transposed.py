@@ -35,7 +35,7 @@ def conv_transpose(
     `x` is (N, C, *spatial), `w` is (C, K / groups, *window) and `bias` is (K,). `padding` is taken
     off the output's edges, and `output_padding` is added to its end.
     """
-    settings = Settings(stride, padding, dilation, groups, activation, output_padding)
+    settings = Settings(stride, padding, dilation, groups, activation, output_padding, True)
     return settings.forward(x, w, bias, residual)
 
 
@@ -56,7 +56,7 @@ def conv_transpose_backward_data(
     **keywords: Unpack[Keywords],
 ) -> Problem:
     """The gradient of `conv_transpose` with respect to `x`, as `conv_backward_data`."""
-    settings = Settings(stride, padding, dilation, groups, activation, output_padding)
+    settings = Settings(stride, padding, dilation, groups, activation, output_padding, True)
     return settings.backward_data(dy, w, x_shape, y, accumulate)
 
 
@@ -78,5 +78,5 @@ def conv_transpose_backward_weights(
     **keywords: Unpack[Keywords],
 ) -> Problem:
     """The gradient of `conv_transpose` with respect to `w`; with `bias_gradient`, (dw, dbias)."""
-    settings = Settings(stride, padding, dilation, groups, activation, output_padding)
+    settings = Settings(stride, padding, dilation, groups, activation, output_padding, True)
     return settings.backward_weights(dy, x, w_shape, y, bias_gradient, accumulate)

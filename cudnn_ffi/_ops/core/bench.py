@@ -37,11 +37,14 @@ class Bench:
         return self._memory[name]
 
     def try_out(self, engine: Engine) -> Launches:
-        pointers = {}
+        pointers, counts = {}, engine.request.problem.typical_counts()
         for name, spec in (engine.inputs | engine.outputs).items():
             shift = spec.alignment % FULL_ALIGNMENT
             byte = _SMALL_NUMBER_BYTE if spec.dtype in FLOATS else 0
             pointers[name] = self._buffer(name, spec.nbytes + shift, byte).pointer + shift
+            if name in counts and spec.size:
+                words, stream = spec.nbytes // 4, self._stream.handle
+                driver.call("cuMemsetD32Async", pointers[name], counts[name], words, stream)
         workspace = self._buffer("<workspace>", engine.workspace_size)
         launches = engine.bind(pointers, workspace, self._stream.handle)
         self._run(launches, 1)

@@ -23,6 +23,8 @@ def bound_call(
     plan: Launcher, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, stream: Any
 ) -> BoundCall:
     _, shortcut, arrays, pointers = plan._look_up(args, kwargs, out)
+    if shortcut.fresh and shortcut.kinds[-1].must_finish:
+        raise ValueError("out must be given to bind JAX arrays: a result of theirs is read-only")
     shortcut.allocate(arrays, pointers)
     result = shortcut.result(arrays)
     out = result if shortcut.engine.outputs else None

@@ -17,7 +17,7 @@ from cudnn_ffi._cuda.arrays import KINDS, Array, Kind, kind_of, spec_of
 from cudnn_ffi._cuda.memory import Memory, check_reachable
 from cudnn_ffi._cuda.ordering import Operands, choose_stream, run_in_order, watch_streams
 from cudnn_ffi._cuda.site import BoundedDict, Site, current_site, local
-from cudnn_ffi._cuda.spec import FULL_ALIGNMENT, TensorSpec
+from cudnn_ffi._cuda.spec import FULL_ALIGNMENT, TensorSpec, is_dense
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM, check_stream, stream_handle
 from cudnn_ffi._ops.core.engine import Engine, Launches
 from cudnn_ffi._ops.core.overlap import check_overlap
@@ -62,6 +62,8 @@ class Shortcut:
     def __init__(self, engine: Engine, given: Mapping[str, Array]) -> None:
         self.engine = engine
         self.fresh = [spec for name, spec in engine.outputs.items() if name not in given]
+        if not all(map(is_dense, self.fresh)):
+            raise ValueError("out must be given: the plan was made for one with gaps")
         self.names = [*given, *(name for name in engine.outputs if name not in given)]
         self._model = self.names.index(next(iter(engine.inputs | engine.outputs)))
         self.kinds: list[Kind] = [kind_of(array) for array in given.values()]  # type: ignore[misc]

@@ -30,12 +30,19 @@ def request_for(problem: Problem, out: Any, keywords: Mapping[str, Any]) -> Requ
     return Request(problem, tuple(outputs.items()), Options.parse(keywords))
 
 
+def refuse_stream(keywords: Mapping[str, Any]) -> None:
+    if keywords.get("stream") is not None:
+        raise TypeError("stream= is for calling or binding a plan: the plan itself keeps none")
+
+
 def _received(name: str, value: Any, annotation: str) -> Any:
     """An argument as the decorated function gets it."""
     first, *others = annotation.split(" | ")
     if first != "Array":
         if kind_of(value):
-            raise TypeError(f"{name} must be a plain value, not a {type(value).__name__}")
+            raise TypeError(
+                f"{name} must be a plain value, not a {type(value).__name__}: use .tolist()"
+            )
         return value
     is_other = value is None if others == ["None"] else others and not kind_of(value)
     return value if is_other else spec_of(name, value)
@@ -59,6 +66,7 @@ class Operation(Launcher, Generic[_Parameters]):
 
     def plan(self, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Plan:
         """Choose an engine without running it. A `TensorSpec` may stand for any array."""
+        refuse_stream(kwargs)
         arguments = self._name_arguments(args, kwargs)
         request = self._request_for(arguments, arguments.get("out"))
         return make_plan(request, list(arguments.values()))

@@ -23,11 +23,11 @@ def target_at(site: Site, request: Request) -> Target:
     return Target(library, site.handle(library))
 
 
-def search_for(request: Request, pointer: int = 0) -> Search:
+def search_for(request: Request) -> Search:
     """A search on the request's recorded device, or else on this thread's GPU."""
     if request.options.device:
         return Search(request, Target.recorded(request.options.library, request.options.device))
-    return Search(request, target_at(current_site(pointer), request))
+    return Search(request, target_at(current_site(), request))
 
 
 def engine_at(site: Site, request: Request) -> Engine:

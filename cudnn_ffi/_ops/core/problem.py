@@ -56,6 +56,10 @@ class Problem:
         """Whether results are added to what `out` holds."""
         return False
 
+    def typical_counts(self) -> dict[str, int]:
+        """What to fill int32 inputs with, so that a trial run does a real one's work."""
+        return {}
+
     def routes(self) -> Sequence[Route]:
         """The ways to compute the problem, best first."""
         return [Route("legacy", self.legacy)]

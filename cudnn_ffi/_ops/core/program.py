@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from cudnn_ffi._arguments import INT32_MAX
 from cudnn_ffi._cuda import driver
-from cudnn_ffi._cuda.dtypes import encode
+from cudnn_ffi._cuda.dtypes import FLOATS, encode
 from cudnn_ffi._cuda.spec import FULL_ALIGNMENT, TensorSpec, has_layout, is_dense, memory_order
 from cudnn_ffi._graph.description import Description
 from cudnn_ffi._graph.target import Target
@@ -129,6 +129,9 @@ class Program:
         is_plain = (alpha, beta, source.dtype) == (1, 0, target.dtype) and is_dense(target.spec)
         if is_plain and has_layout(source.permute(order).spec, "NCHW"):
             self._add(DriverCall("cuMemcpyDtoDAsync_v2", target, source, target.spec.nbytes))
+        elif source.dtype not in (*FLOATS, "int8"):
+            name = target.buffer if source.buffer == SCRATCH else source.buffer
+            raise ValueError(f"{name} must be contiguous, as cuDNN cannot rearrange {source.dtype}")
         elif max(o.spec.nbytes // o.spec.itemsize for o in (source, target)) > INT32_MAX:
             axes = [axis for axis in order if target.shape[axis] > 1]
             for part, place in self.batches(source.permute(axes), target.permute(axes)):

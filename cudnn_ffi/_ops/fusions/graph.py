@@ -15,7 +15,7 @@ from cudnn_ffi._cuda.dtypes import dtype_name
 from cudnn_ffi._cuda.spec import TensorSpec, like, preferred_layout
 from cudnn_ffi._descriptors.geometry import Geometry, Padding, Shape
 from cudnn_ffi._ops.core.operand import Operand
-from cudnn_ffi._ops.core.operation import request_for
+from cudnn_ffi._ops.core.operation import refuse_stream, request_for
 from cudnn_ffi._ops.core.plan import Plan, make_plan
 from cudnn_ffi._ops.core.problem import RESERVE, Keywords, check_dtype
 from cudnn_ffi._ops.fusions import modes
@@ -41,7 +41,7 @@ def _operator(mode: str, reflected: bool = False) -> Callable[..., GraphTensor]:
 class GraphTensor:
     """An input or a result in a `Graph`. It has a shape and a type, but no data.
 
-    It takes the operators `@ + - * / **`, `abs`, `< <= > >=` and, for bools, `& | ~`.
+    It takes the operators `@ + - * / **`, `abs`, `== != < <= > >=` and, for bools, `& | ~`.
     """
 
     __array_ufunc__ = None  # a NumPy scalar on the left then defers to the operators here
@@ -78,6 +78,8 @@ class GraphTensor:
     __neg__, __abs__ = _operator("neg"), _operator("abs")
     __lt__, __le__ = _operator("cmp_lt"), _operator("cmp_le")
     __gt__, __ge__ = _operator("cmp_gt"), _operator("cmp_ge")
+    __eq__, __ne__ = _operator("cmp_eq"), _operator("cmp_neq")  # type: ignore[assignment]
+    __hash__ = object.__hash__
     __and__, __or__ = _operator("logical_and"), _operator("logical_or")
     __invert__ = _operator("logical_not")
 
@@ -209,6 +211,7 @@ class Graph:
         self, outputs: GraphTensor | Mapping[str, GraphTensor], **keywords: Unpack[Keywords]
     ) -> Plan:
         """A plan from the inputs to one result, named y, or to several by name."""
+        refuse_stream(keywords)
         for name in keywords.keys() - Keywords.__optional_keys__:
             raise TypeError(f"plan() got an unexpected keyword argument {name!r}")
         results: dict[str, Term] = {}

@@ -37,6 +37,9 @@ class _AttentionProblem(Problem):
     scale: float
     causal: bool
 
+    def typical_counts(self) -> dict[str, int]:
+        return {"q_lengths": self.q.shape[2], "kv_lengths": self.k.shape[2]}
+
     def _lower(self, describe: Callable[[FlashGraph], None], program: Program) -> None:
         program.library.require("attention")
         with Staging(program, self) as staging:

@@ -81,6 +81,7 @@ class BatchNorm(Problem):
                 graph.store(graph.pointwise("CMP_GT", result, graph.scalar(0, 4)), mask)
             program.execute(graph)
             if not fused:
+                self._mark_unfused(program)
                 epilogue.apply(program, y)
 
     def _train(
@@ -115,6 +116,7 @@ class BatchNorm(Problem):
 
     def _separate(self, program: Program) -> None:
         staging, mode = Staging(program), enums.BatchNormMode.SPATIAL
+        self._mark_unfused(program)
         x, scale, bias = staging.data(program["x"]), *map(staging.parameter, ("scale", "bias"))
         with staging.results("y") as (y,):
             if self.training:
@@ -133,6 +135,11 @@ class BatchNorm(Problem):
                     )
             residual = staging.data(program["residual"]) if self.residual else None
             Epilogue(None, residual, self.activation).apply(program, y)
+
+    def _mark_unfused(self, program: Program) -> None:
+        """Given no reserve, a fused backward pass would redo the ReLU without the residual."""
+        if self.training and self.residual:
+            program.reserve(2)  # a size that no fused pass has
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         if not self.training or wrt.startswith("running"):

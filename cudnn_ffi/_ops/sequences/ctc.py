@@ -79,6 +79,12 @@ class CtcLoss(Problem):
     def is_empty(self) -> bool:
         return self.x.size == 0  # no labels at all still have a loss
 
+    def typical_counts(self) -> dict[str, int]:
+        steps, batch = steps_and_batch(self.x, self.batch_first)
+        labels = self.labels.size if isinstance(self.labels, TensorSpec) else len(self.labels)
+        each = min(labels // max(batch, 1), steps // 2, FEW_LABELS)
+        return {"labels": min(1, self.x.shape[-1] - 1), "label_lengths": each, "lengths": steps}
+
     def routes(self) -> Sequence[Route]:
         return [Route("legacy", partial(self._lower, algorithm)) for algorithm in enums.CTCLossAlgo]
 
