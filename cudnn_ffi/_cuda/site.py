@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from cudnn_ffi._cuda.context import Context, context_probe, current_context
 from cudnn_ffi._cuda.memory import Memory
-from cudnn_ffi._cuda.streams import DEFAULT_STREAM, Event
+from cudnn_ffi._cuda.streams import DEFAULT_STREAM, Event, Stream
 from cudnn_ffi._loader import AllocFailedError, Library
 
 if TYPE_CHECKING:
@@ -43,6 +43,11 @@ class Handle:
         self.pointer = created[0]
         context.adopt(self, functools.partial(library.raw.cudnnDestroy, self.pointer))
 
+    @functools.cached_property
+    def own_stream(self) -> Stream:
+        """For planning and trials. The default stream would not do during a capture."""
+        return Stream(self.context, independent=True)
+
     def set_stream(self, stream: int) -> None:
         library = self.library
         library.checked.cudnnSetStream(self.pointer, library.ffi.cast("cudaStream_t", stream))
@@ -68,7 +73,7 @@ class Site:
             self.handles[library] = Handle(library, self.context)
         handle = self.handles[library]
         if handle.stream not in (DEFAULT_STREAM, self.recording and self.recording.stream):
-            handle.set_stream(DEFAULT_STREAM)
+            handle.set_stream(handle.own_stream.handle)
         return handle
 
     @functools.cached_property

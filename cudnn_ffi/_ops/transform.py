@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cudnn_ffi._arguments import Ints, flag, integer, real
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.dtypes import FLOATS
-from cudnn_ffi._cuda.spec import TensorSpec, layout_name, preferred_layout
+from cudnn_ffi._cuda.spec import TensorSpec, layout_name, like, preferred_layout
 from cudnn_ffi._descriptors.base import MAX_RANK
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._descriptors.tensor import VECTORISED
@@ -49,9 +50,25 @@ class Transform(Problem):
             program.copy(program["y"], program["y"], alpha=self.beta)
         super().empty(program)
 
+    def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
+        """The gradient takes the way back: it is cropped where x was padded, and so on."""
+        x, dy, (before, after, factors, unfolds) = self.x, like(outputs["y"]), self.change
+        before, after = (tuple(-pad for pad in pads) for pads in (before, after))
+        change = Rearrangement(before, after, factors, not unfolds)
+        shape, layout = x.shape, preferred_layout(x)
+        if self.from_vectors:
+            shape, layout = _merged(shape), VECTORISED
+        source, vector = (dy, self.layout == VECTORISED), x.shape[-1] if self.from_vectors else 1
+        return TransformBackward(
+            dy, Transform(*source, change, shape, layout, vector, self.alpha, 0.0, self.is_filter)
+        )
+
     def legacy(self, program: Program) -> None:
+        self.move(program, program["x"], program["y"])
+
+    def move(self, program: Program, x: Operand, y: Operand) -> None:
         program.library.require("tensor_transform")
-        x, y, change = program["x"], program["y"], self.change
+        change = self.change
         if self.from_vectors:
             x, vectors = program.scratch(_merged(x.shape), x.dtype), x
             program.copy(vectors, _as_vectors(x, vectors.shape[-1]))
@@ -93,6 +110,18 @@ class Transform(Problem):
         )
         function = "cudnnTransformFilter" if self.is_filter else "cudnnTransformTensorEx"
         program.call(function, descriptor, 1.0, program.dense(x, preferred_layout(x.spec)), 0.0, y)
+
+
+@dataclass(frozen=True)
+class TransformBackward(Problem):
+    dy: TensorSpec
+    inverse: Transform
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {"dx": self.inverse.outputs()["y"]}
+
+    def legacy(self, program: Program) -> None:
+        self.inverse.move(program, program["dy"], program["dx"])
 
 
 def _merged(shape: Shape) -> Shape:

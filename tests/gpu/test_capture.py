@@ -22,6 +22,18 @@ def test_a_replay_works_on_what_the_arrays_hold_now(api):
         assert_close(y, scale * convolved(Y, second))
 
 
+def test_an_engine_can_be_tried_out_during_a_capture():
+    values = random((7, 12, 3, 2))
+    x, ones = to_device(values, "float32", layout="NHWC"), upload("ours", np.ones(12))
+    with cudnn.capture() as recording:
+        plan = cudnn.batch_norm.plan(x, ones, ones, training=True, eps=0, activation="relu")
+        y = plan(x, ones, ones).y
+    recording.replay()
+    mean, deviation = (f(values, (0, 2, 3), keepdims=True) for f in (np.mean, np.std))
+    assert plan.fused and plan.api == "legacy"
+    assert_close(y, np.maximum((values - mean) / deviation + 1, 0))
+
+
 def test_pycuda_kernels_and_bound_calls_are_recorded():
     x, w = (to_pycuda(values.astype(np.float32)) for values in (X, W))
     source = "__global__ void twice(float *y) { y[threadIdx.x] *= 2; }"

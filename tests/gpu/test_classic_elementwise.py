@@ -96,3 +96,9 @@ def test_fill_leaves_the_gaps_of_a_view():
     x = torch.zeros(4, 6, device="cuda")
     cudnn.fill(x[1:3, ::2], 2)
     assert x.sum().item() == x[1:3, ::2].sum().item() == 12
+
+
+def test_the_derived_gradient_of_scale():
+    values = random((3, 5))
+    dy = to_device(values, "float32")
+    assert_close(cudnn.scale.plan(dy, -1.5).backward()(dy), -1.5 * values)

@@ -95,3 +95,24 @@ def test_vectorised_channels(shape, dtype, vector):
     padded = np.pad(values, [(0, n) for n in extra])
     assert_equal(y, np.moveaxis(padded.reshape(2, -1, vector, *shape[2:]), 2, -1))
     assert_equal(cudnn.transform(y, vectorized=True, pad_after=np.negative(extra)), values)
+
+
+@pytest.mark.parametrize(
+    ("shape", "keywords"),
+    [
+        ((2, 3), {"alpha": 2}),
+        ((2, 3, 5, 4), {"layout": "NHWC"}),
+        ((2, 3, 5, 4), {"pad_before": (0, 1, 1, -1), "pad_after": (0, 0, 0, 1), "fold": 2}),
+        ((2, 8, 3, 2), {"unfold": 2, "pad_after": -1, "alpha": -0.5}),
+        ((2, 7, 3, 2), {"layout": "NCHW_VECT_C", "pad_after": (0, 1, 0, 0)}),
+        ((2, 2, 3, 2, 4), {"vectorized": True}),
+    ],
+)
+def test_the_derived_gradient_is_the_adjoint(shape, keywords):
+    values = random(shape)
+    x = to_device(values)
+    plan = cudnn.transform.plan(x, **keywords)
+    y = plan(x)
+    dy = to_device(random(y.shape, seed=1), layout=plan.outputs["y"].layout)
+    dx = plan.backward()(dy).get()
+    assert np.vdot(dx, values) == pytest.approx(np.vdot(dy.get(), y.get()), rel=1e-12)

@@ -8,7 +8,7 @@ from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.dtypes import FLOATS
 from cudnn_ffi._cuda.memory import Memory
 from cudnn_ffi._cuda.spec import FULL_ALIGNMENT
-from cudnn_ffi._cuda.streams import DEFAULT_STREAM, Event, Stream
+from cudnn_ffi._cuda.streams import Event
 from cudnn_ffi._ops.core.engine import Engine, Launches
 
 _SMALL_NUMBER_BYTE = 0x3C  # repeated, it is between 0 and 1.1 in every float type
@@ -18,13 +18,12 @@ _HOST_SECONDS_PER_CALL = 4e-5  # generously
 
 
 class Bench:
-    """Stand-ins for the arrays of one request, on a stream of its own."""
+    """Stand-ins for the arrays of one request, on the handle's own stream."""
 
     def __init__(self, model: Engine) -> None:
         assert model.target.handle is not None
-        self._handle = model.target.handle
-        self._context = context = self._handle.context
-        self._stream = Stream(context, independent=True)
+        self._context = context = model.target.handle.context
+        self._stream = model.target.handle.own_stream
         self._events = Event(context, timed=True), Event(context, timed=True)
         self._memory: dict[str, Memory] = {}
 
@@ -64,15 +63,11 @@ class Bench:
             # Keep the GPU busy while the calls are queued, or we would be timing the host.
             for _ in range(2 * repeats):
                 driver.call("cuMemsetD8Async", self._ballast.pointer, 0, _BALLAST_BYTES, stream)
-        try:
-            start.record(stream)
-            for _ in range(repeats):
-                launches.run()
-            end.record(stream)
-            return end.seconds_since(start) / repeats
-        finally:
-            # The handle must not be left with a stream that is about to be destroyed.
-            self._handle.set_stream(DEFAULT_STREAM)
+        start.record(stream)
+        for _ in range(repeats):
+            launches.run()
+        end.record(stream)
+        return end.seconds_since(start) / repeats
 
     @functools.cached_property
     def _ballast(self) -> Memory:
