@@ -118,8 +118,10 @@ def machines():
 
 def fill(page, blocks):
     """Replace what is between `<!-- name -->` and `<!-- end -->`."""
-    pattern = r"(?s)(<!-- (\w+) -->\n).*?(?=<!-- end -->)"
-    text = re.sub(pattern, lambda found: found[1] + blocks[found[2]], page.read_text("utf-8"))
+    pattern = r"(?s)(<!-- (?!end)(\w+) -->\n).*?(?=<!-- end -->)"
+    text = re.sub(
+        pattern, lambda found: f"{found[1]}\n{blocks[found[2]]}\n", page.read_text("utf-8")
+    )
     page.write_text(text, "utf-8")
 
 
