@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from cudnn_ffi._arguments import choice, flag
-from cudnn_ffi._cuda.dtypes import FLOATS, compute_dtype, dtype_name
-from cudnn_ffi._descriptors.base import Descriptor
+from cudnn_ffi._cuda.dtypes import FLOATS, compute_dtype
+from cudnn_ffi._descriptors.base import Descriptor, dtype_among
 from cudnn_ffi._loader import Library
 
 BINARY_OPS = ("add", "mul", "min", "max")
@@ -33,9 +33,7 @@ def check_indices(op: str, indices: object) -> bool:
 
 class _Arithmetic(Descriptor):
     def _configure(self, c_op: str, dtype: Any, library: Library | None, *c_names: str) -> None:
-        self._dtype = dtype_name(dtype)
-        if self._dtype not in FLOATS:
-            raise TypeError(f"dtype must be {' or '.join(FLOATS)}, not {self._dtype}")
+        self._dtype = dtype_among(dtype, FLOATS)
         Descriptor.__init__(self, library)
         self._set(
             f"cudnnSet{self._c_name}Descriptor",

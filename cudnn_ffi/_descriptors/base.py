@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NoReturn, TypeVar
 
-from cudnn_ffi._cuda.dtypes import DATA_TYPES
+from cudnn_ffi._cuda.dtypes import DATA_TYPES, dtype_name
 from cudnn_ffi._loader import Library, load
 
 MAX_RANK = 8  # CUDNN_DIM_MAX
@@ -111,6 +111,12 @@ class Descriptor:
         if dtype == "bfloat16":
             self.library.require("bfloat16")
         return self._constant(_C_TYPES[dtype])
+
+
+def dtype_among(dtype: Any, allowed: Sequence[str]) -> str:
+    if (name := dtype_name(dtype)) not in allowed:
+        raise TypeError(f"dtype must be {' or '.join(allowed)}, not {name}")
+    return name
 
 
 def dtype_of(c_name: str) -> str:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cudnn_ffi._arguments import flag, per_axis
-from cudnn_ffi._cuda.dtypes import dtype_name
-from cudnn_ffi._descriptors.base import Descriptor, dtype_of
+from cudnn_ffi._descriptors.base import Descriptor, dtype_among, dtype_of
 from cudnn_ffi._loader import Library
 
 CTC_DTYPES = "float32", "float64"
@@ -30,8 +29,7 @@ class CTCLossDescriptor(Descriptor):
         max_label_length: int = FEW_LABELS,
         library: Library | None = None,
     ) -> None:
-        if (dtype := dtype_name(dtype)) not in CTC_DTYPES:
-            raise TypeError(f"dtype must be {' or '.join(CTC_DTYPES)}, not {dtype}")
+        dtype = dtype_among(dtype, CTC_DTYPES)
         mode = "SOFTMAX" if flag("from_logits", from_logits) else "NONE"
         (longest,) = per_axis("max_label_length", max_label_length, 1, minimum=0)
         super().__init__(library)

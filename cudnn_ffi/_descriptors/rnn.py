@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from cudnn_ffi._arguments import INT32_MAX, Ints, choice, flag, integers
-from cudnn_ffi._cuda.dtypes import FLOATS, HALVES, compute_dtype, dtype_name
+from cudnn_ffi._cuda.dtypes import FLOATS, HALVES, compute_dtype
 from cudnn_ffi._cuda.site import current_site
-from cudnn_ffi._descriptors.base import Descriptor, check_descriptor, dtype_of
+from cudnn_ffi._descriptors.base import Descriptor, check_descriptor, dtype_among, dtype_of
 from cudnn_ffi._descriptors.dropout import DropoutDescriptor
 from cudnn_ffi._descriptors.rnn_model import RNN, check_model
 from cudnn_ffi._loader import Library
@@ -17,12 +17,6 @@ MAX_STEPS = 65535
 
 _CELLS = {"relu": "RNN_RELU", "tanh": "RNN_TANH", "lstm": "LSTM", "gru": "GRU"}
 _LAYOUTS = "seq_major_unpacked", "seq_major_packed", "batch_major_unpacked"
-
-
-def _float_name(dtype: Any) -> str:
-    if (name := dtype_name(dtype)) not in FLOATS:
-        raise TypeError(f"dtype must be {' or '.join(FLOATS)}, not {name}")
-    return name
 
 
 class RNNDescriptor(Descriptor):
@@ -44,7 +38,7 @@ class RNNDescriptor(Descriptor):
         allow_tf32: bool = False,
         library: Library | None = None,
     ) -> None:
-        self._model, self._dtype = check_model(model), _float_name(dtype)
+        self._model, self._dtype = check_model(model), dtype_among(dtype, FLOATS)
         self._algorithm = choice("algorithm", algorithm, ALGORITHMS)
         super().__init__(library)
         if dropout is not None:
@@ -121,7 +115,7 @@ class RNNDataDescriptor(Descriptor):
         layout: str = "seq_major_unpacked",
         library: Library | None = None,
     ) -> None:
-        shape, dtype = integers("shape", shape, minimum=1), _float_name(dtype)
+        shape, dtype = integers("shape", shape, minimum=1), dtype_among(dtype, FLOATS)
         if len(shape) != 3 or max(shape) > INT32_MAX:
             raise ValueError(f"shape must be (steps, batch, features), each below 2**31: {shape}")
         steps, self._batch, _ = shape

@@ -6,8 +6,7 @@ import math
 from typing import Any
 
 from cudnn_ffi._arguments import INT32_MAX, Ints, integers
-from cudnn_ffi._cuda.dtypes import dtype_name
-from cudnn_ffi._descriptors.base import Descriptor
+from cudnn_ffi._descriptors.base import Descriptor, dtype_among
 from cudnn_ffi._loader import Library
 
 _DTYPES = ("float16", "float32", "float64")
@@ -21,11 +20,9 @@ class SpatialTransformerDescriptor(Descriptor):
 
     def __init__(self, shape: Ints, dtype: Any, *, library: Library | None = None) -> None:
         self._shape = shape = integers("shape", shape, minimum=1)
-        self._dtype = dtype = dtype_name(dtype)
         if len(shape) != 4 or math.prod(shape) > INT32_MAX:
             raise ValueError(f"shape must be (N, C, H, W) with under 2**31 elements, not {shape}")
-        if dtype not in _DTYPES:
-            raise TypeError(f"dtype must be {' or '.join(_DTYPES)}, not {dtype}")
+        self._dtype = dtype = dtype_among(dtype, _DTYPES)
         super().__init__(library)
         self._set(
             "cudnnSetSpatialTransformerNdDescriptor",
