@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+from collections.abc import Iterator
 
 from cudnn_ffi._loader import folders, system
 
@@ -12,13 +13,18 @@ ADVICE = (
 _PLACES = ("stubs/libcuda.so", "../targets/*/lib/stubs/libcuda.so")
 
 
+def _candidates() -> Iterator[str]:
+    """The name comes first, and finds a stub that is open already: folders are seldom searched."""
+    yield "libcuda.so.1"
+    for folder in (*folders.conda(), *folders.machine_wide()):
+        yield from map(str, folders.matching(folder, *_PLACES))
+
+
 def provide_driver() -> None:
     """Open the driver or else NVIDIA's stub, which has the same soname, if there is either."""
     if system.WINDOWS:
         return
-    searched = [*folders.conda(), *folders.machine_wide()]
-    stubs = (path for folder in searched for path in folders.matching(folder, *_PLACES))
-    for name in ("libcuda.so.1", *stubs):
+    for name in _candidates():
         with contextlib.suppress(OSError):
-            ctypes.CDLL(str(name))
+            ctypes.CDLL(name)
             return
