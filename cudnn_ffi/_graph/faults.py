@@ -139,6 +139,18 @@ FAULTS = {
         before=(8, 9, 7),
         rules_out=_selects_a_constant,
     ),
+    "norm_with_gradient": Fault(
+        "A graph with a norm and a `_bwd` node",
+        _SEPARATE,
+        "Asking for its engines ends the process on 9.10.2, 9.14 and 9.19",
+        before=(9, 29),
+    ),
+    "endless_reduction": Fault(
+        "A reduction in a fused graph",
+        _SEPARATE,
+        "The row maxima of a product never finish on 8.7.0",
+        before=(8, 9, 7),
+    ),
     "no_reciprocal": Fault("`reciprocal`", "A division", "No engine on 8.7.0", before=(8, 9, 7)),
     "long_epilogue": Fault(
         "A convolution with more than three pointwise nodes, engine 8",
@@ -152,6 +164,12 @@ FAULTS = {
         _PASSED_OVER,
         "It reads past that factor on 9.14",
         rules_out=lambda offer: not offer.is_compiled and _has_shared_factor(offer),
+    ),
+    "matmul_row_gaps": Fault(
+        "A matrix product whose rows or columns lie apart",
+        "They are copied first",
+        "No engine on 8.7.0",
+        before=(8, 9, 7),
     ),
     "matmul_rounds": Fault(
         "Matrix products of float32",
@@ -325,6 +343,12 @@ FAULTS = {
         _SEPARATE,
         "Reported: cudnn-frontend refuses it",
         before=(9, 5),
+    ),
+    "attention_stray_rows": Fault(
+        "The gradient of attention with `q_lengths` or `kv_lengths`",
+        _SEPARATE,
+        "It writes past dq on 9.10.2",
+        before=(9, 14),
     ),
     "attention_one_causal_query": Fault(
         "Causal attention with one query",

@@ -205,6 +205,30 @@ def test_one_query_in_a_sequence_of_length_0():
     case.check(cudnn.attention, {"q": q, "k": k, "v": v, "q_lengths": lengths}, {"y": y})
 
 
+@pytest.mark.needs("attention")
+def test_the_gradient_of_attention_with_lengths_stays_inside_dq():
+    case = checked("float16", engines=2)
+    shapes = (3, 3, 33, 128), (3, 1, 48, 128), (3, 1, 48, 64), (3, 3, 33, 64)
+    (q, k, v, dy), lengths = map(case.normal, shapes), np.array([32, 13, 14])
+    scores = q @ k.swapaxes() * 128**-0.5
+    is_query = np.arange(33)[:, None] < lengths.reshape(3, 1, 1, 1)
+    y = ((scores - scores.logsumexp(-1)).exp() * is_query) @ v
+    arrays = {"q": q, "k": k, "v": v, "q_lengths": case.tensor(lengths, "int32")}
+    saved = case.check(cudnn.attention, arrays | {"training": True}, {"y": y})
+    expected = dict(zip(("dq", "dk", "dv"), gradients([(y, dy)], q, k, v), strict=True))
+    sizes = dict.fromkeys(expected, 1.5)
+    case.check(cudnn.attention_backward, {"dy": dy, **arrays, **saved}, expected, sizes=sizes)
+
+
+@pytest.mark.needs("runtime_fusion")
+def test_a_gradient_after_a_norm():
+    case = checked("float32")
+    x, scale, at = (case.normal(shape) for shape in ((3, 128), (128,), (3, 128)))
+    y = (normalised(x, (1,), False, 1e-5)[0] * scale).data / (1 + np.exp(-at.data))
+    graph = graph_of(lambda g, x, scale, at: g.pointwise("softplus_bwd", g.rms_norm(x, scale), at))
+    case.check(graph, {"x": x, "scale": scale, "at": at}, {"y": y})
+
+
 def test_a_reduction_after_pooling():
     case = checked("float16", "NHWC")
     x, window = case.normal((3, 5, 32, 4)), {"window": (3, 2), "stride": (3, 3), "padding": (2, 1)}

@@ -137,6 +137,21 @@ def test_a_lone_query_with_lengths_has_no_flash_engine(h100):
         cudnn.attention.plan(q, k, k, q_lengths=lengths, device=h100)
 
 
+@pytest.mark.parametrize("mode", ["relu_bwd", "softplus_bwd"])
+def test_cudnn_is_not_asked_about_a_norm_with_a_gradient(h100, mode):
+    specs = [single(3, 128), single(128)]
+    plan = Case(specs, lambda g, x, s: g.pointwise(mode, g.rms_norm(x, s), x))
+    with pytest.raises(cudnn.NotSupportedError, match="norm_with_gradient"):
+        plan.plan(device=h100)
+
+
+def test_an_older_release_has_no_flash_gradient_with_lengths(h100):
+    q, old = half(2, 1, 64, 64), {"library": cudnn.load().restricted("9.10.2"), "device": h100}
+    forward = cudnn.attention.plan(q, q, q, q_lengths=TensorSpec(2, "int32"), training=True, **old)
+    with pytest.raises(cudnn.NotSupportedError, match="attention_stray_rows"):
+        forward.backward()
+
+
 def test_a_selected_constant_is_noticed(h100):
     def is_ruled_out(compute):
         graph = graph_of(Case([single(8, 64)], compute).plan(device=h100))

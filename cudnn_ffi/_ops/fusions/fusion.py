@@ -111,6 +111,9 @@ class Fusion(Problem):
             unsupported("a graph's @ rounds float32 to TF32, and allow_tf32 is False")
         program.is_suspect = True  # a pattern of the user's own, which nobody has seen to be right
         program.avoid("average_in_graph", "avg_pool" in self._kinds)
+        program.avoid("endless_reduction", "reduce" in self._kinds)
+        has_gradient = any(term.mode.endswith("_bwd") for term in self.terms)
+        program.avoid("norm_with_gradient", has_gradient and self._kinds & {*NORMS})
         is_single = (t.kind == "layer_norm" and t.spec.dtype == "float32" for t in self.terms)
         program.avoid("one_pass_variance", any(is_single))
         geometries = (dict(term.settings)["geometry"] for term in self.terms if term.kind == "conv")

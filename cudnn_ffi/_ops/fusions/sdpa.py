@@ -68,6 +68,7 @@ class _AttentionProblem(Problem):
             "attention_whole_tiles": is_ragged or self.bias or (self.causal and queries != keys),
             "attention_odd_heads": head % 64 or v_head % 64,
             "attention_bias_gradient": is_ragged and "dbias" in program.specs,
+            "attention_stray_rows": is_gradient and (self.q_lengths or self.kv_lengths),
             "attention_one_causal_query": self.causal and queries == 1,
             "attention_one_query": queries == 1,
             "attention_absent_query": queries == 1 and self.q_lengths,
