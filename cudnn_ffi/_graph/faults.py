@@ -139,6 +139,11 @@ FAULTS = {
         before=(8, 9, 7),
         rules_out=_selects_a_constant,
     ),
+    "several_cores": Fault(
+        "A graph with more than one convolution, product, pooling or norm",
+        _SEPARATE,
+        "Asking for the engines of a convolution and a product ends the process on 9.19",
+    ),
     "norm_with_gradient": Fault(
         "A graph with a norm and a `_bwd` node",
         _SEPARATE,

@@ -229,6 +229,13 @@ def test_a_gradient_after_a_norm():
     case.check(graph, {"x": x, "scale": scale, "at": at}, {"y": y})
 
 
+def test_a_product_after_a_convolution():
+    case = checked("float16")
+    x, w, b = case.normal((2, 16, 9, 9)), case.normal((8, 16, 1, 1), 0.25), case.normal((9, 8), 0.3)
+    y = np.einsum("nchw,kc->nkhw", x.data, w.data[..., 0, 0]) @ b.data
+    case.check(graph_of(lambda g, x, w, b: g.conv(x, w) @ b), {"x": x, "w": w, "b": b}, {"y": y})
+
+
 def test_a_reduction_after_pooling():
     case = checked("float16", "NHWC")
     x, window = case.normal((3, 5, 32, 4)), {"window": (3, 2), "stride": (3, 3), "padding": (2, 1)}

@@ -145,6 +145,11 @@ def test_cudnn_is_not_asked_about_a_norm_with_a_gradient(h100, mode):
         plan.plan(device=h100)
 
 
+def test_cudnn_is_not_asked_about_a_convolution_with_a_product(h100):
+    with pytest.raises(cudnn.NotSupportedError, match="several_cores"):
+        Case([X, W, half(10, 8)], lambda g, x, w, b: g.conv(x, w) @ b).plan(device=h100)
+
+
 def test_an_older_release_has_no_flash_gradient_with_lengths(h100):
     q, old = half(2, 1, 64, 64), {"library": cudnn.load().restricted("9.10.2"), "device": h100}
     forward = cudnn.attention.plan(q, q, q, q_lengths=TensorSpec(2, "int32"), training=True, **old)

@@ -29,6 +29,7 @@ from cudnn_ffi._ops.pointwise import add_pointwise
 from cudnn_ffi._ops.separate.algebra import Algebra
 
 _FEATURES = {kind: kind for kind in ("matmul", *NORMS)} | dict.fromkeys(POOLS, "resample")
+_CORES = (*PRODUCTS, *POOLS, *NORMS)
 _OF_POSITIVES = ("log", "sqrt", "rsqrt", "pow")
 _COMMUTING = ("add", "mul", "min", "max", "logical_and", "logical_or", "cmp_eq", "cmp_neq")
 
@@ -111,6 +112,7 @@ class Fusion(Problem):
             unsupported("a graph's @ rounds float32 to TF32, and allow_tf32 is False")
         program.is_suspect = True  # a pattern of the user's own, which nobody has seen to be right
         program.avoid("average_in_graph", "avg_pool" in self._kinds)
+        program.avoid("several_cores", sum(t.kind in _CORES for t in self.terms) > 1)
         program.avoid("endless_reduction", "reduce" in self._kinds)
         has_gradient = any(term.mode.endswith("_bwd") for term in self.terms)
         program.avoid("norm_with_gradient", has_gradient and self._kinds & {*NORMS})
