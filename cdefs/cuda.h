@@ -6,6 +6,7 @@ typedef uintptr_t CUevent;
 typedef uintptr_t CUgraph;
 typedef uintptr_t CUgraphExec;
 typedef uintptr_t CUstream;
+typedef uintptr_t CUuserObject;
 
 int cuInit(unsigned int);
 int cuDriverGetVersion(int *);
@@ -56,6 +57,10 @@ int cuEventSynchronize(CUevent);
 
 int cuStreamBeginCapture_v2(CUstream, int);
 int cuStreamEndCapture(CUstream, CUgraph *);
+int cuStreamGetCaptureInfo_v2(CUstream, int *, uint64_t *, CUgraph *, void *, size_t *);
+int cuThreadExchangeStreamCaptureMode(int *);
+int cuUserObjectCreate(CUuserObject *, uintptr_t, uintptr_t, unsigned int, unsigned int);
+int cuGraphRetainUserObject(CUgraph, CUuserObject, unsigned int, unsigned int);
 int cuGraphDestroy(CUgraph);
 int cuGraphExecDestroy(CUgraphExec);
 int cuGraphInstantiate_v2(CUgraphExec *, CUgraph, void *, char *, size_t);

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -138,3 +139,14 @@ def test_a_descriptor_is_destroyed_once(library):
     assert repr(tensor) == "<closed TensorDescriptor>"
     with pytest.raises(ValueError, match="closed"):
         _ = tensor.shape
+
+
+def test_a_handle_keeps_its_descriptor_alive(library):
+    descriptor = cudnn.TensorDescriptor((2, 3, 4, 5), "float32", library=library)
+    handle, owner, size = descriptor.handle, weakref.ref(descriptor), library.ffi.new("size_t *")
+    del descriptor
+    others = [cudnn.TensorDescriptor((1, 1, 1, 1), "int8", library=library) for _ in range(8)]
+    library.checked.cudnnGetTensorSizeInBytes(handle, size)
+    assert size[0] == 480 and owner() not in (None, *others)
+    del handle
+    assert owner() is None

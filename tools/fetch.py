@@ -59,6 +59,7 @@ BUILDS = {
         Package("nvidia-cublas", "13.1.1.3"),
         Package("nvidia-cuda-nvrtc", "13.0.88"),
     ],
+    "9.19-jit": [Package("nvidia-cudnn-jit-cu13", "9.19.0.56")],
     "9.29": [Package("nvidia-cudnn-cu13", "9.29.0.40")],
     "cublas-11": [Package("nvidia-cublas-cu11", "11.11.3.6")],
 }

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -9,8 +10,8 @@ from collections.abc import Sequence
 from cudnn_ffi._loader import CudnnError
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. Each module of this package is one, and its docstring is its help."""
+def _parser() -> argparse.ArgumentParser:
+    """Each module of this package is a command, and its docstring is its help."""
     parser = argparse.ArgumentParser(prog="cudnn-ffi", description=__doc__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for _, name, _ in pkgutil.iter_modules(__path__):
@@ -20,10 +21,23 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = commands.add_parser(name, help=summary, description=module.__doc__)
             command.set_defaults(run=module.run)
             module.add_arguments(command)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def _run(argv: Sequence[str] | None) -> int:
     try:
-        status: int = args.run(args)
+        args = _parser().parse_args(argv)
+        return int(args.run(args))
     except CudnnError as error:
         print(f"cudnn-ffi: {error}", file=sys.stderr)
         return 1
-    return status
+    finally:
+        print(end="", flush=True)  # so that a closed pipe shows here, and not at exit
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _run(argv)
+    except BrokenPipeError:  # The reader has what it wanted. Python flushes once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

@@ -15,10 +15,11 @@ def run(args: argparse.Namespace) -> int:
         if args.clear:
             disk_cache.trim(0)
         sizes = [status.st_size for status in disk_cache.entries().values()]
-        print(f"Folder: {disk_cache.folder()}")
-        print(f"Plans:  {len(sizes)}")
-        print(f"Size:   {sum(sizes):,} of {disk_cache.limit():,} bytes")
+        folder, limit = disk_cache.folder(), disk_cache.limit()
     except (OSError, ValueError) as error:
         print(f"cudnn-ffi: {error}", file=sys.stderr)
         return 1
+    print(f"Folder: {folder}")
+    print(f"Plans:  {len(sizes)}")
+    print(f"Size:   {sum(sizes):,} of {limit:,} bytes")
     return 0

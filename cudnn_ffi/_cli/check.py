@@ -33,6 +33,7 @@ def _read_record(path: str) -> "cudnn.DeviceRecord":
 def run(args: argparse.Namespace) -> int:
     library = cudnn.load()
     print(f"Loaded cuDNN {library.version} from {library.path}")
+    library.require("legacy_api")
     _check_descriptors()
     if args.device:
         specs = (cudnn.TensorSpec(shape, "float32") for shape in (_X, _W, _W[0]))

@@ -13,6 +13,7 @@ from typing import Any
 
 from cudnn_ffi._cuda.devices import capability_of, describe_devices
 from cudnn_ffi._loader import Installation, NoDeviceError, installations, restriction
+from cudnn_ffi._loader.gpus import generation_problem
 from cudnn_ffi._loader.probe import Probe, driver_problem, probe
 from cudnn_ffi._loader.search import ENVIRONMENT_VARIABLE
 from cudnn_ffi._loader.version import parse
@@ -64,7 +65,9 @@ def _describe(copy: Installation, default: Probe, gpu: dict[str, Any]) -> dict[s
     chosen, driver = str(copy.path) == default.path, gpu["driver"]
     found = default if chosen else probe(copy.path)
     too_old = driver_problem(found, driver) if driver else None
-    problems = list(dict.fromkeys(filter(None, [*copy.problems, *found.problems, too_old])))
+    capabilities = list(map(capability_of, gpu["devices"]))
+    too_new = found.version and generation_problem(parse(found.version), capabilities)
+    problems = [*dict.fromkeys(filter(None, [*copy.problems, *found.problems, too_old, too_new]))]
     return {
         "path": str(copy.path),
         "version": found.version or (copy.version and str(copy.version)),

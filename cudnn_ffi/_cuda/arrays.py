@@ -24,6 +24,7 @@ class Kind:
 
     names_streams = True  # whether `stream` can be anything but None
     must_finish = False  # whether the library cannot be made to wait for our work
+    is_immutable = False
 
     def peek(self, array: Array) -> tuple[int, Hashable]:
         """The address, and all else that a call depends on. Runs on every call, so it is lean."""
@@ -59,6 +60,9 @@ class Kind:
     def stream_reader(self, array: Array) -> Callable[[], int | None]:
         """`stream` for later. Arrays that must be on the same stream get the same function."""
         return functools.partial(self.stream, array)
+
+    def hand_over(self, array: Array, stream: int) -> None:
+        """Where a library that `must_finish` has work pending, have `stream` wait for it."""
 
     def empty(self, model: Array, spec: TensorSpec) -> Array:
         """A new array of the same kind as `model`."""
@@ -168,6 +172,10 @@ class _Torch(Kind):
 
 
 class _Numba(Kind):
+    def stream(self, array: Array) -> int | None:
+        stream = array.__cuda_array_interface__.get("stream")  # 0 for its default_stream()
+        return None if stream is None else stream_handle(stream)
+
     def empty(self, model: Array, spec: TensorSpec) -> Array:
         return sys.modules["numba.cuda"].device_array(
             spec.shape, numpy_dtype(spec.dtype), _byte_strides(spec), stream=model.stream
@@ -176,13 +184,15 @@ class _Numba(Kind):
 
 class _Jax(Kind):
     must_finish = True
+    is_immutable = True
 
     def peek(self, array: Array) -> tuple[int, Hashable]:
         devices = array.devices()
         if [device.platform for device in devices] != ["gpu"]:
             raise TypeError(f"a JAX array must be on one GPU, not on {devices}")
         pointer = array.block_until_ready().unsafe_buffer_pointer()
-        return pointer, (array.shape, None, array.dtype, True)
+        strides = dlpack.read(dlpack.export(array, DEFAULT_STREAM))[2]
+        return pointer, (array.shape, strides, array.dtype, True)
 
     def stream(self, array: Array) -> None:
         return None
@@ -198,15 +208,19 @@ class _Jax(Kind):
 
 
 class _DLPack(Kind):
+    must_finish = True  # the protocol orders only a consumer after its producer
+
     def peek(self, array: Array) -> tuple[int, Hashable]:
         if not dlpack.is_on_gpu(array):
             raise TypeError(f"this {type(array).__name__} is not in GPU memory")
-        pointer, *description = dlpack.read(array)
+        pointer, *description = dlpack.read(dlpack.export(array, dlpack.NO_STREAM))
         return pointer, tuple(description)
 
-    def stream(self, array: Array) -> int:
-        dlpack.read(array)  # which is what makes the producer order its work before ours
-        return DEFAULT_STREAM
+    def stream(self, array: Array) -> None:
+        return None
+
+    def hand_over(self, array: Array, stream: int) -> None:
+        dlpack.export(array, stream)
 
 
 _LIBRARIES = (

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
 from functools import partial
 from types import TracebackType
 from typing import Any
 
-from cudnn_ffi._cuda import driver
-from cudnn_ffi._cuda.arrays import Array, Kind
+from cudnn_ffi._cuda import driver, guests
 from cudnn_ffi._cuda.driver import CaptureError, ffi
-from cudnn_ffi._cuda.memory import Memory
-from cudnn_ffi._cuda.ordering import Operands, run_in_order
+from cudnn_ffi._cuda.finalizer import Finalizer
+from cudnn_ffi._cuda.ordering import Operands, captured_among, choose_stream, run_in_order
+from cudnn_ffi._cuda.recorded import Capture
 from cudnn_ffi._cuda.site import current_site
-from cudnn_ffi._cuda.streams import Stream, check_stream, stream_handle
+from cudnn_ffi._cuda.streams import DEFAULT_STREAM, Stream, check_stream, stream_handle
 from cudnn_ffi._loader import load
-
-_RELAXED = 2  # lets plans be built and results be allocated while recording
-_LEGACY_STREAMS = (0, 1)
 
 
 class Recording:
@@ -25,32 +22,29 @@ class Recording:
 
     def __init__(self, stream: Any) -> None:
         self._given_stream = None if stream is None else stream_handle(stream)
-        if self._given_stream in _LEGACY_STREAMS:
+        if self._given_stream == DEFAULT_STREAM:
             raise CaptureError("the default stream cannot be captured: pass another, or none")
-        site = current_site()
-        self._context = site.context
-        stream = Stream(site.context) if stream is None else stream
-        self._stream = stream_handle(stream)
-        check_stream(self._stream, site.context)
-        self._kept: list[object] = [stream]
-        self._operands: dict[int, tuple[Kind, Array]] = {}
+        context = current_site().context
+        stream = Stream(context) if stream is None else stream
+        self._capture = Capture(context, stream_handle(stream))
+        check_stream(self.stream, context)
+        self.keep(stream)
         self._ordered: Operands = []
-        self._workspace = Memory(site.context, 0)
         self._graph = 0
         self._is_used = False
-        self._destroy: Callable[[], object] = lambda: None
+        self._destroy: Finalizer | None = None
 
     @property
     def stream(self) -> int:
         """The handle of the stream that is captured."""
-        return self._stream
+        return self._capture.stream
 
     def keep(self, *objects: object) -> None:
         """Keep alive what only your own kernels use, such as their arrays and modules."""
-        self._kept += objects
+        self._capture.kept += objects
 
     def __enter__(self) -> Recording:
-        site = self._site = current_site()
+        site = current_site()
         if site.recording is not None:
             raise CaptureError("this thread is already capturing")
         if self._is_used:
@@ -58,14 +52,15 @@ class Recording:
         self._is_used = True
         if not site.handles:
             site.handle(load())  # creating one waits for the GPU
-        self._context.hold_releases()
-        try:
-            driver.call("cuStreamBeginCapture_v2", self._stream, _RELAXED)
-        except BaseException:
-            self._context.resume_releases()
-            self._context.catch_up()
-            raise
-        site.recording = self
+        with contextlib.ExitStack() as stack:
+            site.context.hold_releases()
+            stack.callback(site.context.catch_up)
+            stack.callback(site.context.resume_releases)
+            stack.enter_context(guests.taking_part(self._capture))
+            driver.call("cuStreamBeginCapture_v2", self.stream, driver.RELAXED)
+            site.recording = self._capture
+            stack.callback(setattr, site, "recording", None)
+            self._undo = stack.pop_all()
         return self
 
     def __exit__(
@@ -74,18 +69,13 @@ class Recording:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._site.recording = None
-        del self._site
-        graph = ffi.new("CUgraph *")
-        status = driver.raw().cuStreamEndCapture(self._stream, graph)
-        try:
+        with self._undo:
+            graph = ffi.new("CUgraph *")
+            status = driver.raw().cuStreamEndCapture(self.stream, graph)
+            if graph[0]:
+                self._undo.callback(driver.call, "cuGraphDestroy", graph[0])
             if error is None:
                 self._instantiate(status, graph[0])
-        finally:
-            if graph[0]:
-                driver.call("cuGraphDestroy", graph[0])
-            self._context.resume_releases()
-            self._context.catch_up()
 
     def _instantiate(self, status: int, graph: int) -> None:
         try:
@@ -98,27 +88,13 @@ class Recording:
         self._graph = driver.get(
             "cuGraphInstantiate_v2", "CUgraphExec", graph, ffi.NULL, ffi.NULL, 0
         )
-        named = [pair for pair in self._operands.values() if pair[0].names_streams]
-        unnamed = [pair for pair in self._operands.values() if not pair[0].names_streams]
+        operands = self._capture.operands.values()
+        named = [pair for pair in operands if pair[0].names_streams]
+        unnamed = [pair for pair in operands if not pair[0].names_streams]
         self._ordered = [*named, *unnamed[:1]]  # those that name no stream are all on the same
-        self._destroy = self._context.adopt(
+        self._destroy = self._capture.context.adopt(
             self, partial(driver.raw().cuGraphExecDestroy, self._graph)
         )
-
-    def _admit(self, operands: Operands, stream: int | None) -> None:
-        """Take in one call's arrays."""
-        if stream not in (None, self._stream):
-            raise CaptureError("a call on another stream than the captured one is not recorded")
-        if any(kind.must_finish for kind, _ in operands):
-            raise CaptureError("JAX arrays cannot be captured: each call on them waits for the GPU")
-        self._operands.update({id(array): (kind, array) for kind, array in operands})
-
-    def _workspace_of(self, size: int) -> Memory:
-        """Scratch memory of the recording's own, since it may be replayed on any stream."""
-        if size > self._workspace.size:
-            self._workspace = Memory(self._context, max(size, 2 * self._workspace.size))
-            self.keep(self._workspace)
-        return self._workspace
 
     def replay(self, stream: Any = None) -> None:
         """Run the recorded work on what the arrays hold now.
@@ -128,29 +104,28 @@ class Recording:
         if not self._graph:
             raise CaptureError("there is nothing to replay: the capture is open, failed or closed")
         site = current_site()
-        if site.context is not self._context:
+        if site.context is not self._capture.context:
             raise CaptureError("the recording belongs to another CUDA context than the current one")
-        if site.recording is not None:
-            raise CaptureError("a recording cannot be replayed inside another capture")
         requested = self._given_stream if stream is None else stream_handle(stream)
-        run_in_order(
-            site, self._ordered, requested, partial(driver.call, "cuGraphLaunch", self._graph)
-        )
+        chosen, others = choose_stream(self._ordered, requested)
+        if site.recording or captured_among(chosen, others):
+            raise CaptureError("a recording cannot be replayed inside another capture")
+        launch = partial(driver.call, "cuGraphLaunch", self._graph, chosen)
+        run_in_order(site, self._ordered, chosen, others, launch)
 
     def close(self) -> None:
         """Let go of the graph and all that it keeps alive."""
         self._graph = 0
-        self._destroy()
-        self._workspace = Memory(self._context, 0)
-        self._operands.clear()
+        if self._destroy:
+            self._destroy()
         self._ordered = []
-        self._kept.clear()
+        self._capture = Capture(self._capture.context, self.stream)
 
 
 def capture(stream: Any = None) -> Recording:
     """Record the calls in a `with` block as one CUDA graph, without running them.
 
-    Calls in the block go to the captured stream by default, and your own kernels are recorded if
-    you launch them on it. With no `stream`, the recording makes its own.
+    Our calls in the block, and the work of CuPy and PyTorch, go to the captured stream. Your own
+    kernels are recorded if you launch them on it. With no `stream`, the recording makes its own.
     """
     return Recording(stream)

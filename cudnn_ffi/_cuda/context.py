@@ -9,13 +9,15 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
+from typing import Any
 
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.driver import DriverError
+from cudnn_ffi._cuda.finalizer import Finalizer
 from cudnn_ffi._cuda.pointers import DEVICE_MEMORY, allocation_at
+from cudnn_ffi._loader.gpus import DRIVER
 
 
 class Context:
@@ -24,11 +26,15 @@ class Context:
         self.device: int = driver.get("cuCtxGetDevice", "int")
         self._process = os.getpid()
         # A new context can get a destroyed one's handle, but no allocation gets another's serial.
-        self._marker = driver.get("cuMemAlloc_v2", "CUdeviceptr", 1)
+        with driver.relaxed():
+            self._marker = driver.get("cuMemAlloc_v2", "CUdeviceptr", 1)
         self._serial = allocation_at(self._marker).serial
         self._lock = threading.RLock()  # a finalizer may interrupt its holder
         self._captures = 0
         self._postponed: list[Callable[[], object]] = []
+        self.spare_handles: dict[object, list[Any]] = {}  # by library
+        # What other libraries' graphs use, each with the way to ask whether they are done with it.
+        self.lent: dict[Hashable, tuple[Any, Callable[[], bool]]] = {}
 
     def is_alive(self) -> bool:
         try:
@@ -52,11 +58,9 @@ class Context:
     def __exit__(self, *exception: object) -> None:
         driver.get("cuCtxPopCurrent_v2", "CUcontext")
 
-    def adopt(self, owner: object, release: Callable[[], object]) -> Callable[[], object]:
+    def adopt(self, owner: object, release: Callable[[], object]) -> Finalizer:
         """Call `release` in this context once `owner` is collected, or the result is called."""
-        finalizer = weakref.finalize(owner, self._release, release)
-        finalizer.atexit = False  # the process is about to give everything back
-        return finalizer
+        return Finalizer(owner, partial(self._release, release))
 
     def _release(self, release: Callable[[], object]) -> None:
         if not self.is_alive():
@@ -65,7 +69,7 @@ class Context:
             if self._captures:
                 self._postponed.append(release)
             else:
-                with self:
+                with self, driver.relaxed():
                     release()
 
     @property
@@ -82,7 +86,10 @@ class Context:
             self._captures -= 1
 
     def catch_up(self) -> None:
-        """Release what was postponed, unless releases are still held."""
+        """Release what was postponed or is no longer lent, unless releases are still held."""
+        for key, (_, is_returned) in list(self.lent.items()):
+            if is_returned():
+                del self.lent[key]
         with self._lock:
             postponed, self._postponed = self._postponed, []
         for release in postponed:
@@ -112,7 +119,7 @@ def current_context(pointer: int = 0) -> Context:
 def context_probe() -> tuple[Callable[[], int], ctypes.c_uint64]:
     """A cheap call that returns 0 and puts a number unique to the current context in the cell."""
     # Every operation pays for it, and a call that keeps the GIL costs half as much as cffi's.
-    cell, library = ctypes.c_uint64(), ctypes.PyDLL(driver.FILE)
+    cell, library = ctypes.c_uint64(), ctypes.PyDLL(DRIVER)
     if hasattr(library, "cuCtxGetId"):
         return partial(library.cuCtxGetId, None, ctypes.byref(cell)), cell
 

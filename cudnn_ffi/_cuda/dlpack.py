@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
+NO_STREAM = -1  # asks the producer not to order anything
 _GPU_DEVICE_TYPES = (2, 13)  # kDLCUDA, kDLCUDAManaged
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _READ_ONLY = 1
@@ -48,16 +49,20 @@ def is_on_gpu(array: Any) -> bool:
     return array.__dlpack_device__()[0] in _GPU_DEVICE_TYPES
 
 
-def read(array: Any) -> tuple[int, tuple[int, ...], tuple[int, ...] | None, str, bool]:
-    """Address, shape, byte strides, type and whether it is read-only.
+def export(array: Any, stream: int) -> Any:
+    """The producer orders `stream` after its own work.
 
-    The producer orders the default stream after its own work. The capsule is left unconsumed, so
-    it cleans up after itself, and `array` keeps the memory alive.
+    The capsule is left unconsumed, so it cleans up after itself. `array` keeps the memory alive.
     """
+    stream = stream or _LEGACY_STREAM
     try:
-        capsule = array.__dlpack__(stream=_LEGACY_STREAM, max_version=(1, 0), copy=False)
+        return array.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
     except TypeError:  # the protocol's own way to recognise a producer older than 1.0
-        capsule = array.__dlpack__(stream=_LEGACY_STREAM)
+        return array.__dlpack__(stream=stream)
+
+
+def read(capsule: Any) -> tuple[int, tuple[int, ...], tuple[int, ...] | None, str, bool]:
+    """Address, shape, byte strides, type and whether it is read-only."""
     name = _capsule_name(capsule)
     address = _capsule_pointer(capsule, name)
     if name == b"dltensor_versioned":

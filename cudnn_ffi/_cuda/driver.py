@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import sys
+from collections.abc import Iterator
 from typing import Any
 
 from cudnn_ffi._abi.cuda import ffi as _ffi
 from cudnn_ffi._loader import AllocFailedError, CudnnError, NoDeviceError
+from cudnn_ffi._loader.gpus import DRIVER
 
 ffi: Any = _ffi
 
-FILE = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+RELAXED = 2  # the capture mode that lets plans be built and memory be allocated
 _OUT_OF_MEMORY = 2
 _NOT_INITIALIZED = 3
 _CAPTURE_FAULTS = range(900, 909)
@@ -34,9 +36,9 @@ class CaptureError(CudnnError):
 def raw() -> Any:
     """The initialised driver; its functions return their status."""
     try:
-        driver = ffi.dlopen(FILE)
+        driver = ffi.dlopen(DRIVER)
     except OSError:
-        raise NoDeviceError(f"no NVIDIA driver is installed: {FILE} cannot be opened") from None
+        raise NoDeviceError(f"no NVIDIA driver is installed: {DRIVER} cannot be opened") from None
     status = driver.cuInit(0)
     if status == _NOT_INITIALIZED:
         raise DriverError(FORKED)
@@ -72,3 +74,14 @@ def get(function: str, ctype: str, *arguments: object) -> Any:
     result = ffi.new(f"{ctype} *")
     call(function, result, *arguments)
     return result[0]
+
+
+@contextlib.contextmanager
+def relaxed() -> Iterator[None]:
+    """Let this thread allocate and free while some library captures in a stricter mode."""
+    mode = ffi.new("int *", RELAXED)
+    raw().cuThreadExchangeStreamCaptureMode(mode)
+    try:
+        yield
+    finally:
+        raw().cuThreadExchangeStreamCaptureMode(mode)

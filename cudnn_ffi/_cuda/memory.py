@@ -11,6 +11,8 @@ from cudnn_ffi._cuda.context import Context
 from cudnn_ffi._cuda.pointers import DEVICE_MEMORY, allocation_at
 from cudnn_ffi._loader import AllocFailedError
 
+_FULL_BELOW = 256 << 20
+
 
 class Region(Protocol):
     """GPU memory that stays allocated while this object lives."""
@@ -24,8 +26,11 @@ class Memory:
     def __init__(self, context: Context, size: int) -> None:
         self.context = context
         self.size = size
-        self.pointer = _allocate(size) if size else 0
+        self.pointer = 0
         if size:
+            if context.lent:
+                context.catch_up()
+            self.pointer = _allocate(size)
             context.adopt(self, partial(driver.raw().cuMemFree_v2, self.pointer))
 
 
@@ -45,6 +50,15 @@ def _allocate(size: int) -> int:
 
 def free_bytes() -> int:
     return int(driver.get("cuMemGetInfo_v2", "size_t", driver.ffi.new("size_t *")))
+
+
+def check_not_full(what_failed: str) -> None:
+    """cuDNN reports a full GPU as an internal error, or as a kernel that does not load."""
+    if (free := free_bytes()) < _FULL_BELOW:
+        raise AllocFailedError(
+            f"the GPU is out of memory: with {free:,} bytes free, {what_failed}",
+            status="ALLOC_FAILED",
+        )
 
 
 def check_reachable(name: str, pointer: int, size: int, context: Context) -> None:

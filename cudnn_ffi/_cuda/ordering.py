@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.arrays import Array, Kind
@@ -25,41 +26,51 @@ def choose_stream(operands: Operands, requested: int | None) -> tuple[int, set[i
     return chosen, set(streams) - {chosen}
 
 
-def watch_streams(operands: Operands) -> list[tuple[Callable[[], int | None], int | None]]:
-    """The streams that the arrays' libraries are on now, each with the way to ask again."""
+def captured_among(stream: int, others: Iterable[int]) -> list[int]:
+    """A call joins the capture of any of its streams, as it would be left out otherwise."""
+    return [each for each in (stream, *others) if is_captured(each)]
+
+
+def watch_streams(operands: Operands, chosen: int) -> list[tuple[Callable[[], object], object]]:
+    """What must stay as it is for a launch to be repeated, each with the way to ask again."""
     readers = {kind.stream_reader(array) for kind, array in operands if kind.names_streams}
-    return [(read, read()) for read in readers]
+    watched: list[tuple[Callable[[], object], object]] = [(read, read()) for read in readers]
+    return watched + [(partial(is_captured, chosen), False)] * (chosen != DEFAULT_STREAM)
 
 
 @contextlib.contextmanager
 def minding_captures(site: Site, operands: Operands, requested: int | None) -> Iterator[None]:
-    """While a call is planned, know whether another library is capturing its stream.
+    """Plan a call so that no library's capture is broken.
 
-    Planning evicts plans and sets off the collector. What they release in such a capture waits
-    for the next call that is planned outside one.
+    Planning allocates, evicts plans and sets off the collector. What they release in a capture
+    waits for the next call that is planned outside one.
     """
-    named = (kind.stream(array) for kind, array in operands if kind.names_streams)
-    site.is_in_foreign_capture = any(map(is_captured, filter(None, (requested, *named))))
-    if site.is_in_foreign_capture:
+    is_in_capture = bool(site.recording or captured_among(*choose_stream(operands, requested)))
+    site.plans_in_capture = is_in_capture
+    if is_in_capture:
         site.context.hold_releases()
     else:
         site.context.catch_up()
     try:
-        yield
+        with driver.relaxed():
+            yield
     finally:
-        if site.is_in_foreign_capture:
+        if is_in_capture:
             site.context.resume_releases()
-        site.is_in_foreign_capture = False
+        site.plans_in_capture = False
 
 
 def run_in_order(
-    site: Site, operands: Operands, requested: int | None, work: Callable[[int], None]
+    site: Site, operands: Operands, stream: int, others: Collection[int], work: Callable[[], object]
 ) -> None:
-    stream, others = choose_stream(operands, requested)
+    """Queue `work` on `stream`, after what the arrays' libraries did and before what they will."""
+    unordered = [(kind, array) for kind, array in operands if kind.must_finish]
+    for kind, array in unordered:
+        kind.hand_over(array, stream)
     if others:
         with site.event.between(stream, others):
-            work(stream)
+            work()
     else:
-        work(stream)
-    if any(kind.must_finish for kind, _ in operands):
+        work()
+    if unordered:
         driver.call("cuStreamSynchronize", stream)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from cudnn_ffi._cuda.context import Context, context_probe, current_context
-from cudnn_ffi._cuda.memory import Memory
+from cudnn_ffi._cuda.devices import capability_of, describe_device
+from cudnn_ffi._cuda.finalizer import Finalizer
+from cudnn_ffi._cuda.memory import Memory, check_not_full
+from cudnn_ffi._cuda.recorded import Capture
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM, Event, Stream
-from cudnn_ffi._loader import AllocFailedError, Library
+from cudnn_ffi._loader import AllocFailedError, Library, NotSupportedError, StatusError
+from cudnn_ffi._loader.gpus import generation_problem
 
-if TYPE_CHECKING:
-    from cudnn_ffi._cuda.capture import Recording
-
+_UNKNOWN_STREAM = -1
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 
@@ -32,24 +34,37 @@ class BoundedDict(dict[_Key, _Value]):
 
 
 class Handle:
-    """A cuDNN handle, which remembers its stream so that it is set only when it changes."""
+    """A cuDNN handle, which remembers its stream so that it is set only when it changes.
+
+    It is never destroyed, which would wait for the GPU and break any capture. When its thread
+    ends, the next one takes it over.
+    """
 
     def __init__(self, library: Library, context: Context) -> None:
         self.library = library
         self.context = context
         self.stream = DEFAULT_STREAM
+        self.pointer = self._create()
+
+    def _create(self) -> Any:
+        library, capability = self.library, capability_of(describe_device(self.context.device))
+        if problem := generation_problem(library._whole.version, [capability]):
+            raise NotSupportedError(problem, status="ARCH_MISMATCH")
         created = library.ffi.new("cudnnHandle_t *")
-        library.checked.cudnnCreate(created)
-        self.pointer = created[0]
-        context.adopt(self, functools.partial(library.raw.cudnnDestroy, self.pointer))
+        try:
+            library.checked.cudnnCreate(created)
+        except StatusError:
+            check_not_full("cudnnCreate failed")
+            raise
+        return created[0]
 
     @functools.cached_property
     def own_stream(self) -> Stream:
         """For planning and trials. The default stream would not do during a capture."""
-        return Stream(self.context, independent=True)
+        return Stream(self.context)
 
     def set_stream(self, stream: int) -> None:
-        library = self.library
+        library, self.stream = self.library, _UNKNOWN_STREAM  # in case of a Ctrl-C
         library.checked.cudnnSetStream(self.pointer, library.ffi.cast("cudaStream_t", stream))
         self.stream = stream
 
@@ -60,8 +75,8 @@ class Site:
         self.probe, self.probed = context_probe()
         self.probe()
         self.identity: int = self.probed.value
-        self.recording: Recording | None = None
-        self.is_in_foreign_capture = False
+        self.recording: Capture | None = None  # of our own
+        self.plans_in_capture = False  # of any library's
         self.handles: dict[Library, Handle] = {}
         self.engines: BoundedDict[Any, Any] = BoundedDict(512)
         self.shortcuts: BoundedDict[Any, Any] = BoundedDict(1024)
@@ -71,12 +86,17 @@ class Site:
     @property
     def may_wait(self) -> bool:
         """Waiting for the GPU, as freeing memory does, would break a capture."""
-        return not (self.is_in_foreign_capture or self.context.is_capturing)
+        return not (self.plans_in_capture or self.context.is_capturing)
 
     def handle(self, library: Library) -> Handle:
         """The handle for planning with. The stream of its last call may be destroyed by now."""
         if library not in self.handles:
-            self.handles[library] = Handle(library, self.context)
+            spares = self.context.spare_handles.setdefault(library, [])
+            try:
+                self.handles[library] = spares.pop()
+            except IndexError:
+                self.handles[library] = Handle(library, self.context)
+            Finalizer(self, functools.partial(spares.append, self.handles[library]))
         handle = self.handles[library]
         if handle.stream not in (DEFAULT_STREAM, self.recording and self.recording.stream):
             handle.set_stream(handle.own_stream.handle)

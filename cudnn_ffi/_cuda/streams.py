@@ -56,17 +56,19 @@ def check_stream(stream: int, context: Context) -> None:
 
 
 def is_captured(stream: int) -> bool:
-    """Whether any library is capturing the stream, or one that it takes turns with."""
+    """Whether any library is capturing the stream. None can capture the default one."""
+    if stream == DEFAULT_STREAM:
+        return False
     status = ffi.new("int *")
-    return bool(driver.raw().cuStreamIsCapturing(stream, status) or status[0])
+    driver.raw().cuStreamIsCapturing(stream, status)
+    return bool(status[0])
 
 
 class Stream:
-    """A stream of our own. Unless `independent`, it takes turns with the default stream."""
+    """A stream of our own. It does not take turns with the default stream."""
 
-    def __init__(self, context: Context, *, independent: bool = False) -> None:
-        flags = _NON_BLOCKING if independent else 0
-        self.handle: int = driver.get("cuStreamCreate", "CUstream", flags)
+    def __init__(self, context: Context) -> None:
+        self.handle: int = driver.get("cuStreamCreate", "CUstream", _NON_BLOCKING)
         context.adopt(self, partial(driver.raw().cuStreamDestroy_v2, self.handle))
 
 

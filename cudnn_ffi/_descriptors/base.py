@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 from cudnn_ffi._cuda.dtypes import DATA_TYPES, HALVES, dtype_name
+from cudnn_ffi._cuda.finalizer import Finalizer
 from cudnn_ffi._loader import Library, load
 
 MAX_RANK = 8  # CUDNN_DIM_MAX
@@ -33,7 +34,8 @@ def chosen_library(library: object) -> Library:
 class Descriptor:
     """Owns one cuDNN descriptor until it is closed or collected.
 
-    `handle` is what the functions of `library.raw` and `library.checked` take.
+    `handle` is what the functions of `library.raw` and `library.checked` take. It keeps the
+    descriptor from being collected.
     """
 
     _c_name: ClassVar[str]  # the X of cudnnCreateXDescriptor
@@ -48,9 +50,7 @@ class Descriptor:
 
     def _own(self, handle: Any, destroy: Any) -> None:
         self._handle = handle
-        finalizer = weakref.finalize(self, destroy, handle)
-        finalizer.atexit = False
-        self._destroy: Callable[[], object] = finalizer
+        self._destroy = Finalizer(self, partial(destroy, handle))
 
     @classmethod
     def _blank(cls: type[_Self], library: Library) -> _Self:
@@ -61,6 +61,11 @@ class Descriptor:
 
     @property
     def handle(self) -> Any:
+        # The "destructor" only holds on to this object. Being built in, it cannot be interrupted.
+        return self.library.ffi.gc(self._pointer, {None: self}.get)
+
+    @property
+    def _pointer(self) -> Any:
         if self._handle is None:
             raise ValueError(f"this {type(self).__name__} is closed")
         return self._handle
@@ -86,7 +91,7 @@ class Descriptor:
         return f"{type(self).__name__}({values})"
 
     def _set(self, function: str, *arguments: object) -> None:
-        getattr(self.library.checked, function)(self.handle, *arguments)
+        getattr(self.library.checked, function)(self._pointer, *arguments)
 
     def _get(self, function: str, *arguments: object) -> list[Any]:
         """Call a getter and return what it wrote to the parameters that follow `arguments`.

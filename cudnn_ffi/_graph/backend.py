@@ -90,7 +90,7 @@ class BackendDescriptor(Descriptor):
 
     def _destroy_in(self, handle: Handle) -> None:
         """Leave destruction to the handle's context, and keep the handle alive until then."""
-        self._destroy.detach()  # type: ignore[attr-defined]
+        self._destroy.detach()
         destroy, pointer = self.library.raw.cudnnBackendDestroyDescriptor, self._handle
         self._destroy = handle.context.adopt(self, lambda: (destroy(pointer), handle))
 
@@ -110,7 +110,7 @@ class BackendDescriptor(Descriptor):
         if isinstance(item, BackendDescriptor):
             check_descriptor("the value", item, BackendDescriptor, self.library)
             self._children.append(item)
-            return item.handle
+            return item._pointer
         if isinstance(item, enum.Enum):
             return self._constant(item.value)
         if isinstance(item, Fraction):
@@ -161,7 +161,7 @@ class BackendDescriptor(Descriptor):
             return []
         if is_descriptor:
             blanks = [BackendDescriptor(kind, library=self.library) for _ in range(capacity)]
-            array = ffi.new(f"{ctype}[]", [blank.handle for blank in blanks])
+            array = ffi.new(f"{ctype}[]", [blank._pointer for blank in blanks])
         else:
             array = ffi.new(f"{ctype}[]", capacity)
         self._set("cudnnBackendGetAttribute", *arguments, capacity, count, array)

@@ -18,6 +18,8 @@ from cudnn_ffi._graph.faults import FAULTS
 from cudnn_ffi._loader import FeatureUnavailableError, Library
 
 _FORMAT = 1
+_LARGEST_FILE = 1 << 16  # a real one has about 1,000 bytes
+_LONGEST_NAME = 255  # in bytes; cuDNN aborts past it
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,6 +32,10 @@ class DeviceRecord:
 
     cudnn_version: str
     _properties: str
+
+    def __post_init__(self) -> None:
+        if len(self.name.encode()) > _LONGEST_NAME:
+            raise ValueError(f"its deviceName is longer than {_LONGEST_NAME} bytes")
 
     @property
     def name(self) -> str:
@@ -46,14 +52,16 @@ class DeviceRecord:
     def load(cls, path: str | os.PathLike[str]) -> DeviceRecord:
         """Read what `save` wrote."""
         try:
-            content = json.loads(Path(path).read_bytes())
+            with Path(path).open("rb") as file:
+                text = file.read(_LARGEST_FILE + 1)
+            if len(text) > _LARGEST_FILE:
+                raise ValueError(f"it is larger than {_LARGEST_FILE:,} bytes")
+            content = json.loads(text)
             if content["format"] != _FORMAT:
                 raise ValueError(f"its format is {content['format']}, not {_FORMAT}")
-            record = cls(str(content["cudnn"]), json.dumps(content["properties"]))
-            record.name  # noqa: B018
-        except (KeyError, TypeError, ValueError) as error:
+            return cls(str(content["cudnn"]), json.dumps(content["properties"]))
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"{path} is not a device record: {error!r}") from None
-        return record
 
     def __repr__(self) -> str:
         return f"<DeviceRecord of {self.name} for cuDNN {self.cudnn_version}>"

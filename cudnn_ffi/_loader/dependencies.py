@@ -1,6 +1,7 @@
 """Find and preload cuBLAS, NVRTC and zlib, which cuDNN asks for by bare name."""
 
 import ctypes
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from . import binaries, fixes, folders, system
 from .errors import LibraryLoadError
 
 _STEMS = ("cublas", "cublasLt", "nvrtc", "z")
+_WINDOWS_ZLIB = "zlibwapi.dll"
 
 
 class Dependency(NamedTuple):
@@ -66,6 +68,19 @@ def linked_by(path: Path) -> list[Dependency]:
     """The dependencies that a library's own header names."""
     needed = map(system.split_name, binaries.vet(path, fixes.reinstall(path.parent)).needed)
     return [Dependency(stem, numbers[0], path) for stem, numbers in needed if stem in _STEMS]
+
+
+def windows_zlib(user: Path) -> Path | None:
+    """The zlib that a DLL of cuDNN 8 asks for, if any. Without it, cuDNN ends the process."""
+    if not binaries.mentions(user, _WINDOWS_ZLIB):
+        return None
+    for folder in search_path(user):
+        if os.path.isfile(folder / _WINDOWS_ZLIB):
+            return folder / _WINDOWS_ZLIB
+    raise LibraryLoadError(
+        f"{user} needs {_WINDOWS_ZLIB}, which is not installed. Fix: conda install -c conda-forge "
+        f"libzlib-wapi, or put the 64-bit {_WINDOWS_ZLIB} in {user.parent}"
+    )
 
 
 def search_path(user: Path) -> list[Path]:

@@ -4,10 +4,10 @@ import os
 import threading
 from pathlib import Path
 
-from . import fixes, restriction, search, system
+from . import fixes, gpus, restriction, search, system
 from .errors import LibraryLoadError, LibraryNotFoundError
 from .library import Library
-from .parts import Parts
+from .parts import Parts, is_jit_only
 from .search import Location
 from .version import VersionRequest, matcher
 
@@ -58,8 +58,7 @@ def _choose(path: Location | None, version: VersionRequest | None) -> Library:
     found = search.examine(search.candidates() if location is None else _named(location))
     versions = {copy.path: copy.version for copy in found}
     failures = {}
-    # A damaged copy may still do all that the program asks, so it is tried, but last.
-    for copy in sorted(found, key=lambda copy: bool(copy.problems) and copy.source != "process"):
+    for copy in sorted(found, key=_shortcomings):
         if copy.version and not accepts(copy.version):
             continue
         try:
@@ -71,7 +70,8 @@ def _choose(path: Location | None, version: VersionRequest | None) -> Library:
         if accepts(library.version):
             for earlier in found[: found.index(copy)]:
                 if not earlier.version or accepts(earlier.version):
-                    _say_passed_over(failures.get(earlier.path) or "\n".join(earlier.problems))
+                    reason = failures.get(earlier.path) or "\n".join(earlier.problems)
+                    _warn(reason and f"Passed over a copy of cuDNN: {reason}")
             return library
     if failures:
         raise LibraryLoadError("\n".join(failures.values()))
@@ -81,9 +81,14 @@ def _choose(path: Location | None, version: VersionRequest | None) -> Library:
     wanted = "cuDNN" if version is None else f"cuDNN {version}"
     others = "".join(f" There is cuDNN {known} at {file}." for file, known in versions.items())
     raise LibraryNotFoundError(
-        f"No {wanted} was found {where}.{others} Fix: {fixes.INSTALL_CUDNN}, or set "
+        f"No {wanted} was found {where}.{others} Fix: {fixes.install_accepted(accepts)}, or set "
         f"{search.ENVIRONMENT_VARIABLE} to the path of a copy"
     )
+
+
+def _shortcomings(copy: search.Installation) -> tuple[bool, ...]:
+    """A partial or damaged copy may still do all that the program asks. It is tried, but last."""
+    return () if copy.source == "process" else (bool(copy.problems), is_jit_only(copy.path))
 
 
 def _named(location: Location) -> list[tuple[Path, str]]:
@@ -96,15 +101,16 @@ def _open(path: Path) -> Library:
     for library in _libraries:
         if system.same_file(library.path, path):
             return library
-    _libraries.append(Library(Parts(path)))
-    return _libraries[-1]
+    _libraries.append(library := Library(Parts(path)))
+    _warn(gpus.generation_problem(library.version, gpus.capabilities()))
+    return library
 
 
-def _say_passed_over(reason: str) -> None:
-    if reason:
+def _warn(message: str | None) -> None:
+    if message:
         import logging  # Slow to import, and seldom needed.
 
-        logging.getLogger("cudnn_ffi").warning("Passed over a copy of cuDNN: %s", reason)
+        logging.getLogger("cudnn_ffi").warning(message)
 
 
 def _places_searched() -> str:

@@ -1,4 +1,4 @@
-"""Vet a Linux shared library without loading it: the dynamic loader dies on a truncated one."""
+"""Linux shared libraries as files. They are vetted first: loading a truncated one crashes."""
 
 import mmap
 import os
@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 _ELF64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _MACHINES = {62: "x86_64", 183: "aarch64", 21: "ppc64le"}
-_PT_LOAD, _PT_DYNAMIC = 1, 2
+_PT_LOAD, _PT_DYNAMIC, _PT_GNU_STACK = 1, 2, 0x6474E551
+_DT_SYMTAB, _DT_SYMENT = 6, 11
 _DT_NEEDED, _DT_STRTAB, _DT_STRSZ, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 10, 14, 15, 29
 
 
@@ -71,3 +72,28 @@ def _segments(data: mmap.mmap) -> list[_Segment]:
     if any(segment.offset + segment.size > len(data) for segment in segments):
         raise ValueError("is truncated")
     return segments
+
+
+def alias(name: str, needed: str) -> bytes:
+    """An empty library called `name`. Whoever looks up a symbol in it finds that of `needed`."""
+    machine = next((n for n, known in _MACHINES.items() if known == os.uname().machine), 0)
+    strings = f"\0{name}\0{needed}\0".encode()
+    dynamic_at, symbols_at, strings_at, symbol_size = 256, 384, 512, 24
+    size = strings_at + len(strings)
+    tags = {
+        _DT_SONAME: 1,
+        _DT_NEEDED: len(name) + 2,
+        _DT_STRTAB: strings_at,
+        _DT_STRSZ: len(strings),
+        _DT_SYMTAB: symbols_at,
+        _DT_SYMENT: symbol_size,
+    }
+    spans = {_PT_LOAD: (0, size), _PT_DYNAMIC: (dynamic_at, 128), _PT_GNU_STACK: (0, 0)}
+    shared_object, read_write = 3, 6
+    head = _ELF64_LITTLE_ENDIAN + struct.pack(
+        "<B9xHHI8xQ12xHHH6x", 1, shared_object, machine, 1, 64, 64, 56, len(spans)
+    )
+    for kind, (at, length) in spans.items():
+        head += struct.pack("<II6Q", kind, read_write, at, at, at, length, length, mmap.PAGESIZE)
+    dynamic = b"".join(struct.pack("<qQ", *tag) for tag in tags.items())
+    return (head.ljust(dynamic_at, b"\0") + dynamic).ljust(strings_at, b"\0") + strings

@@ -1,9 +1,10 @@
 """Feature flags: what a loaded copy of cuDNN can do. To add a flag, add a row to FEATURES."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
-from . import catalog
+from . import catalog, fixes
 from .errors import FeatureUnavailableError, LibraryLoadError
 from .parts import Parts
 from .restriction import Restriction
@@ -28,10 +29,13 @@ class Feature(NamedTuple):
         return catalog.describe_releases([r for r in catalog.releases() if self.is_in(r)])
 
 
+_legacy = partial(Feature, within="legacy_api")
+
 FEATURES = {
-    "tensor_transform": Feature("Tensor transforms", "cudnnTransformTensorEx"),
-    "folding": Feature("Folded data gradients", "cudnnGetFoldedConvBackwardDataDescriptors"),
-    "batch_norm_ops": Feature("Fused batch norm", "cudnnBatchNormalizationForwardTrainingEx"),
+    "legacy_api": Feature('The legacy API, which "JIT" packages lack', "cudnnTransformTensor"),
+    "tensor_transform": _legacy("Tensor transforms", "cudnnTransformTensorEx"),
+    "folding": _legacy("Folded data gradients", "cudnnGetFoldedConvBackwardDataDescriptors"),
+    "batch_norm_ops": _legacy("Fused batch norm", "cudnnBatchNormalizationForwardTrainingEx"),
     "graph_api": Feature("The graph API", "cudnnBackendExecute", since=(8, 1)),
     "runtime_fusion": Feature(
         "Fusions compiled at run time",
@@ -84,10 +88,10 @@ FEATURES = {
         "CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR",
         since=(9, 15, 1),
     ),
-    "swish": Feature("A kernel for swish", "cudnnSetActivationDescriptorSwishBeta"),
-    "rnn_v8": Feature("The current RNN API", "cudnnRNNForward"),
-    "rnn_v7": Feature("The RNN API of cuDNN 7", "cudnnRNNForwardTrainingEx"),
-    "ctc_loss_v8": Feature("CTC loss with labels on the GPU", "cudnnCTCLoss_v8"),
+    "swish": _legacy("A kernel for swish", "cudnnSetActivationDescriptorSwishBeta"),
+    "rnn_v8": _legacy("The current RNN API", "cudnnRNNForward"),
+    "rnn_v7": _legacy("The RNN API of cuDNN 7", "cudnnRNNForwardTrainingEx"),
+    "ctc_loss_v8": _legacy("CTC loss with labels on the GPU", "cudnnCTCLoss_v8"),
     "last_error": Feature("Errors explained in words", "cudnnGetLastErrorString"),
 }
 
@@ -127,6 +131,9 @@ class Features:
     def _obstacle(self, name: str) -> str | None:
         feature, (stated, hidden) = FEATURES[name], self._restriction
         functions = [need for need in feature.needs.split() if need.startswith("cudnn")]
+        is_jit_only = self._parts.is_jit_only
+        if is_jit_only and "legacy_api" in (name, feature.within):
+            return f"Feature {name} {fixes.NOT_IN_JIT}"
         for version in (stated, self._parts.version):
             if not (feature.is_in(version) and all(map(self._parts.exports, functions))):
                 verdict = "is faulty in" if version in feature.faulty else "is not in"
@@ -139,9 +146,8 @@ class Features:
                     f"Feature {name} is hidden: this library is restricted to do without {whole}."
                 )
             whole = FEATURES[whole].within
-        if feature.nvrtc and not (
-            feature.precompiled_since and stated >= feature.precompiled_since
-        ):
+        is_precompiled = feature.precompiled_since and stated >= feature.precompiled_since
+        if feature.nvrtc and (is_jit_only or not is_precompiled):
             try:
                 self._parts.cuda_dependency("nvrtc").locate()
             except LibraryLoadError as error:

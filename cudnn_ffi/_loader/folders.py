@@ -13,9 +13,14 @@ _LINKER_CACHE = Path("/etc/ld.so.cache")
 
 
 def matching(root: Path, *patterns: str) -> list[Path]:
-    """Like Path.glob, but a folder that we may not read is simply empty."""
-    matches = (sorted(glob.glob(pattern, root_dir=root), reverse=True) for pattern in patterns)
-    return [root / name for names in matches for name in names]
+    """Like Path.glob, with high versions first. A folder that we may not read is simply empty."""
+    matches = (glob.glob(pattern, root_dir=root) for pattern in patterns)
+    return [root / name for names in matches for name in sorted(names, key=_by_value, reverse=True)]
+
+
+def _by_value(name: str) -> str:
+    """So that v9.19 comes after v9.8."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(10), name)
 
 
 def under(root: Path) -> list[Path]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import catalog
+from . import catalog, fixes
 from .errors import NameUnavailableError, status_error
 from .features import FEATURES, Features
 from .parts import Parts
@@ -111,6 +111,8 @@ class Library:
             raise AttributeError(f"No known release of cuDNN has {name}.{catalog.suggest(name)}")
         if span and span.kind in ("type", "enum"):
             raise AttributeError(f"{name} is a type: use it through ffi.new or ffi.cast")
+        if span and self._parts.is_jit_only and not self._whole._has(name):
+            raise NameUnavailableError(f"{name} {fixes.NOT_IN_JIT}")
         if span is None or not self._has(name):
             lacking = self._whole if catalog.lookup(name, self.version) else self
             raise NameUnavailableError(catalog.explain_absence(name, lacking.version))

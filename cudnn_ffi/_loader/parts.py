@@ -10,7 +10,7 @@ import os
 import re
 from pathlib import Path
 
-from . import binaries, catalog, dependencies, fixes, folders, system
+from . import binaries, catalog, dependencies, fixes, folders, gpus, system
 from .dependencies import Dependency
 from .errors import LibraryLoadError
 from .version import Version, from_number
@@ -28,6 +28,7 @@ _ENGINE_PARTS = {
     "engines_tensor_ir": (9, 21),
     "heuristic": (9, 0),
 }
+_JIT_PARTS = ("graph", "engines_runtime_compiled")  # all that the "JIT" packages have
 _MAIN = ""
 
 
@@ -47,6 +48,9 @@ class Parts:
             )
         self.major = self._known_major(numbers[0])
         self._api = [p for p in _API_PARTS[self.major] if binaries.mentions(main, f"cudnn_{p}")]
+        self.is_jit_only = is_jit_only(main)
+        if self.is_jit_only:
+            self._api = self._api[:1]
         self._base = self._api[0] if self._api else _MAIN
         self._release = stated_version(main)  # until open() has asked the library
 
@@ -62,6 +66,7 @@ class Parts:
                 for dependency in dependencies.linked_by(self._vetted(part)):
                     if dependency.stem != "z":  # Python has its own ways to zlib.
                         dependency.locate()
+                self._windows_zlib(part)
             except LibraryLoadError as error:
                 found.append(str(error))
         return found
@@ -69,6 +74,8 @@ class Parts:
     def open(self) -> Version:
         """Load the main file and what its simplest functions need, and ask for the version."""
         self._vetted(_MAIN)
+        if self.is_jit_only:  # or cuDNN would look for the rest, and may find another release's
+            os.environ.setdefault("CUDNN_LIB_CONFIG", "GRAPH_JIT_ONLY")
         base = self._open(self._base)
         version = _reported_version(base, self.main)
         self._known_major(version.major)
@@ -87,7 +94,7 @@ class Parts:
         return self._opened[_MAIN]._handle
 
     def exports(self, function: str) -> bool:
-        return hasattr(self._opened[_MAIN], function)
+        return hasattr(self._opened[self._base if self.is_jit_only else _MAIN], function)
 
     def prepare(self, function: str) -> None:
         """Load all that a function can reach, or raise LibraryLoadError for what is missing."""
@@ -110,6 +117,8 @@ class Parts:
         if self._api and self.version >= (8, 3):  # Earlier releases have cuBLAS built in.
             for stem in ("cublasLt", "cublas") if self.major == 8 else ("cublasLt",):
                 self.cuda_dependency(stem).preload()
+        if self._api and not system.WINDOWS:
+            gpus.provide_unversioned_name()
         for part in self._engines():
             self._open(part)
         if "cnn_train" in self._api:
@@ -123,9 +132,12 @@ class Parts:
             self.cuda_dependency("nvrtc").preload()
 
     def _engines(self) -> list[str]:
-        return [
-            part for part, since in _ENGINE_PARTS.items() if self._api and self.version >= since
-        ]
+        parts = [part for part, since in _ENGINE_PARTS.items() if self.version >= since]
+        return [p for p in parts if self._api and (p in _JIT_PARTS or not self.is_jit_only)]
+
+    def _windows_zlib(self, part: str) -> Path | None:
+        may_need = system.WINDOWS and part == "cnn_infer" and part in self._api
+        return dependencies.windows_zlib(self._vetted(part)) if may_need else None
 
     def _provider(self, function: str) -> str:
         """Open sub-libraries until one has the function. A broken one matters only if none has."""
@@ -149,6 +161,8 @@ class Parts:
                     self._open(stem.removeprefix("cudnn_"))
             for dependency in dependencies.linked_by(path):
                 dependency.preload()
+            if zlib := self._windows_zlib(part):
+                binaries.open_file(zlib, self._fix)
             with system.dll_folders(dependencies.search_path(path) if system.WINDOWS else []):
                 binary = binaries.open_file(path, self._fix)
             check = f"cudnn{part.title().replace('_', '')}VersionCheck"
@@ -198,6 +212,13 @@ class Parts:
                 f"{known[-1]}. Fix: upgrade cudnn-ffi, or {fixes.INSTALL_CUDNN}"
             )
         return major
+
+
+def is_jit_only(main: Path) -> bool:
+    """Whether a copy is the graph API alone, with no engines but those compiled at run time."""
+    parts = *_API_PARTS[9], *_ENGINE_PARTS
+    present = [p for p in parts if os.path.lexists(main.parent / system.file_name(f"cudnn_{p}", 9))]
+    return tuple(present) == _JIT_PARTS and system.split_name(main.name)[1][:1] == (9,)
 
 
 def stated_version(main: Path) -> Version | None:

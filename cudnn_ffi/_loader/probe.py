@@ -59,9 +59,10 @@ def _examine(path: str) -> Probe:
         except CudnnError as error:
             if str(error) not in found.problems:
                 found.problems.append(str(error))
-    if FEATURES["runtime_fusion"].is_in(library.version):
+    for feature in ("legacy_api", "runtime_fusion"):
         try:
-            library.require("runtime_fusion")
+            if FEATURES[feature].is_in(library.version):
+                library.require(feature)
         except CudnnError as error:
             found.warnings.append(str(error))
     if library.version > catalog.releases()[-1]:

@@ -12,7 +12,11 @@ WINDOWS = sys.platform == "win32"
 
 def file_name(stem: str, version: object) -> str:
     """``("cudnn_ops", 9)`` is libcudnn_ops.so.9, or cudnn_ops64_9.dll."""
-    return f"{stem}64_{version}.dll" if WINDOWS else f"lib{stem}.so.{version}"
+    if not WINDOWS:
+        return f"lib{stem}.so.{version}"
+    if stem == "nvrtc":  # It carries the first minor release that it is compatible with.
+        version = "112_0" if version == 11 else f"{version}0_0"
+    return f"{stem}64_{version}.dll"
 
 
 def split_name(name: str) -> tuple[str, tuple[int, ...]]:

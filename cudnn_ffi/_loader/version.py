@@ -29,7 +29,7 @@ def from_number(number: int) -> Version:
 
 
 def matcher(request: VersionRequest | None) -> Callable[[Version], bool]:
-    """A test for versions. 9, "8.9" and (8, 9) are prefixes, and ">=8.5,<10" is a range."""
+    """A test for versions. 9, "==8.9" and (8, 9) are prefixes, and ">=8.5,<10" is a range."""
     if request is None:
         return lambda version: True
     # Imported here because it takes longer than the rest of the package.
@@ -38,10 +38,13 @@ def matcher(request: VersionRequest | None) -> Callable[[Version], bool]:
     if isinstance(request, float):
         raise TypeError(f"version {request} must be a string: as numbers, 9.1 and 9.10 are equal")
     text = ".".join(map(str, request)) if isinstance(request, tuple | list) else str(request)
-    if prefix := re.fullmatch(r"\s*(\d+(?:\.\d+){0,2})(?:\.\d+|\.\*)?\s*", text):
-        text = f"=={prefix[1]}.*"
     try:
-        wanted = SpecifierSet(text)
+        wanted = SpecifierSet(",".join(map(_as_prefix, text.split(","))))
     except InvalidSpecifier:
         raise ValueError(f"version must be like '9', '8.9' or '>=8.5,<10', not {text!r}") from None
     return lambda version: str(version) in wanted
+
+
+def _as_prefix(clause: str) -> str:
+    match = re.fullmatch(r"\s*(==|!=)?\s*(\d+(?:\.\d+){0,2})(?:\.\d+|\.\*)?\s*", clause)
+    return f"{match[1] or '=='}{match[2]}.*" if match else clause

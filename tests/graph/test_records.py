@@ -36,6 +36,22 @@ def test_a_damaged_file_is_refused(tmp_path, content):
         cudnn.DeviceRecord.load(tmp_path / "record.json")
 
 
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (RECORD.read_text().replace("NVIDIA", "x" * 300), "longer than 255 bytes"),
+        (RECORD.read_text().replace("NVIDIA", "é" * 128), "longer than 255 bytes"),
+        ("[" * 60_000, "not a device record"),
+        (RECORD.read_text() + " " * 70_000, "larger than 65,536 bytes"),
+    ],
+    ids=["long name", "wide name", "nested", "large"],
+)
+def test_a_file_past_the_limits_is_refused(tmp_path, content, reason):
+    (tmp_path / "record.json").write_text(content, encoding="utf-8")
+    with pytest.raises(ValueError, match=reason):
+        cudnn.DeviceRecord.load(tmp_path / "record.json")
+
+
 def test_a_record_is_for_one_release(library_9_19, tmp_path):
     record = cudnn.DeviceRecord.load(edited(tmp_path, cudnn="9.14.0"))
     with pytest.raises(cudnn.FeatureUnavailableError, match=r"9\.14\.0.* not 9\.19\.0"):

@@ -84,10 +84,10 @@ def copy_of(library_file, tmp_path):
 def stand_in(tmp_path):
     """Compile a library that injects a fault."""
 
-    def build(name, source):
+    def build(name, source, *options):
         path = tmp_path / "stand-in" / name
         path.parent.mkdir(exist_ok=True)
-        command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", path]
+        command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", path, *options]
         subprocess.run(command, input=source, text=True, check=True)
         return path
 

@@ -1,6 +1,9 @@
 """cudnn-ffi info, doctor, api and diff."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -54,6 +57,15 @@ def test_doctor_fails_without_cudnn(command, site, tmp_path, bare_machine):
     for settings in ({}, {"sites": [site("9.19")], "CUDNN_FFI_LIBRARY": tmp_path}):
         result = command("doctor", **settings)
         assert result.returncode == 1 and "No cuDNN was found" in result.stdout
+
+
+@pytest.mark.parametrize("arguments", ["info", "cache", "diff 8.9 9.0", "api rnnforward", "--help"])
+def test_a_closed_pipe_is_no_error_message(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed:
+        command = [sys.executable, "-m", "cudnn_ffi", *arguments.split()]
+        assert subprocess.run(command, stdout=closed, stderr=subprocess.PIPE).stderr == b""
 
 
 def test_a_driver_too_old_for_the_build():

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from cudnn_ffi._loader import Version, folders, system
 from cudnn_ffi._loader.system import split_name
+from cudnn_ffi._loader.version import matcher
 
 VERSION = "print(cudnn.load().version)"
 FAILURE = "attempt(cudnn.load)"
@@ -74,6 +76,29 @@ def test_a_version_picks_among_copies(script, library_file, site, bare_machine):
     *versions, error = script(code, sites=sites, LD_LIBRARY_PATH=library_file("7.6.5").parent)
     assert versions == ["9.29.0", "7.6.5", "8.9.7"]
     assert error.startswith("LibraryNotFoundError: No cuDNN 8.2") and "cuDNN 9.19.0 at" in error
+
+
+@pytest.mark.parametrize(
+    ("wanted", "advice"),
+    [
+        (">=7.6,<9", 'pip install "nvidia-cudnn-cu12==8.9.7.*", or conda'),
+        ("==8.6", 'pip install "nvidia-cudnn-cu11==8.6.0.*", or conda'),
+        ("7", 'conda install -c conda-forge "cudnn=7.6.5", or set'),
+        (">=9,<9.11", 'pip install "nvidia-cudnn-cu12==9.10.2.*"'),
+        ("!=9", 'pip install "nvidia-cudnn-cu12==8.9.7.*"'),
+        ("6", "ask for one of the known releases"),
+    ],
+)
+def test_advice_satisfies_the_range(script, site, bare_machine, wanted, advice):
+    code = "attempt(lambda: cudnn.load(version=sys.argv[1]))"
+    assert f"Fix: {advice}" in script(code, wanted, sites=[site("9.29")])[0]
+
+
+@pytest.mark.parametrize("wanted", ["==9", " == 9.29", "==9.*", "==9.29.0.40", "==9,!=9.10"])
+def test_an_equals_sign_makes_a_prefix_too(wanted):
+    accepts = matcher(wanted)
+    assert accepts(Version(9, 29, 0)) and not accepts(Version(8, 9, 7))
+    assert accepts(Version(9, 10, 2)) == (wanted in ("==9", "==9.*"))
 
 
 @pytest.mark.parametrize("part", ["graph", "adv"])
@@ -155,6 +180,29 @@ def test_windows_layouts(script, tmp_path, source, folder):
         PROGRAMFILES=tmp_path / "programs",
     )
     assert lines == [f"{source} {(tmp_path / folder).resolve()}"]
+
+
+def test_the_newest_folder_comes_first(tmp_path):
+    for name in ("v9.8", "v9.19", "v8.9"):
+        (tmp_path / name).mkdir()
+    assert [path.name for path in folders.matching(tmp_path, "v*")] == ["v9.19", "v9.8", "v8.9"]
+
+
+def test_names_of_dependencies_on_windows(monkeypatch):
+    monkeypatch.setattr(system, "WINDOWS", True)
+    names = [system.file_name("nvrtc", major) for major in (11, 12, 13)]
+    assert names == ["nvrtc64_112_0.dll", "nvrtc64_120_0.dll", "nvrtc64_130_0.dll"]
+    assert system.file_name("cublasLt", 12) == "cublasLt64_12.dll"
+
+
+def test_cudnn_8_on_windows_needs_zlib(script, tmp_path):
+    (tmp_path / "cudnn64_8.dll").write_text("cudnnGet cudnn_ops_infer cudnn_cnn_infer")
+    (tmp_path / "cudnn_ops_infer64_8.dll").write_text("nothing else")
+    (tmp_path / "cudnn_cnn_infer64_8.dll").write_text("Could not locate zlibwapi.dll")
+    code = "system.WINDOWS = True; print(cudnn.installations()[0].problems)"
+    assert "needs zlibwapi.dll" in script(code, CUDNN_FFI_LIBRARY=tmp_path)[0]
+    (tmp_path / "elsewhere").mkdir(), (tmp_path / "elsewhere/zlibwapi.dll").touch()
+    assert script(code, CUDNN_FFI_LIBRARY=tmp_path, PATH=tmp_path / "elsewhere") == ["()"]
 
 
 def test_file_names():

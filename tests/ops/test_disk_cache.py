@@ -43,6 +43,8 @@ def test_an_entry_is_private_json_with_a_format(folder):
         lambda text: text[:-9],
         lambda text: b"\xff" + text,
         lambda text: b"[]",
+        lambda text: b"[" * 200_000,
+        lambda text: text + b" " * (64 << 20),
         lambda text: text.replace(b"xxx", b"xyx"),
         lambda text: text.replace(b'"format": 1', b'"format": 2'),
         lambda text: stored("another key").read_bytes(),
@@ -94,10 +96,17 @@ def test_processes_never_see_half_an_entry():
 
 def test_the_command_shows_and_clears_only_entries(capsys, folder):
     stored()
-    (folder / "notes.txt").write_text("mine")
+    (folder / "my.plan.json").write_text("mine")
     assert main(["cache"]) == 0 and "Plans:  1" in capsys.readouterr().out
     assert main(["cache", "--clear"]) == 0 and "Plans:  0" in capsys.readouterr().out
-    assert [path.name for path in folder.iterdir()] == ["notes.txt"]
+    assert [path.name for path in folder.iterdir()] == ["my.plan.json"]
+
+
+def test_the_home_of_an_unknown_user(capsys, monkeypatch):
+    monkeypatch.setenv("CUDNN_FFI_CACHE_DIR", "~nouser/x")
+    assert main(["cache"]) == 1 and "CUDNN_FFI_CACHE_DIR" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="unknown user's home"):
+        disk_cache.read("key")
 
 
 def test_a_verdict_holds_for_its_own_choice_and_rules():

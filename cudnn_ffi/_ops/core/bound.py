@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Protocol, cast
 
-from cudnn_ffi._cuda.ordering import choose_stream, watch_streams
+from cudnn_ffi._cuda import driver
+from cudnn_ffi._cuda.ordering import choose_stream, minding_captures, watch_streams
 from cudnn_ffi._cuda.site import local
 from cudnn_ffi._cuda.streams import stream_handle
 from cudnn_ffi._ops.core.dispatch import Launcher
@@ -24,18 +25,20 @@ def bound_call(
 ) -> BoundCall:
     requested = None if stream is None else stream_handle(stream)
     _, shortcut, arrays, pointers = plan._look_up(args, kwargs, out, requested)
-    if shortcut.fresh and shortcut.kinds[-1].must_finish:
+    if shortcut.fresh and shortcut.kinds[-1].is_immutable:
         raise ValueError("out must be given to bind JAX arrays: a result of theirs is read-only")
-    shortcut.allocate(arrays, pointers)
+    with driver.relaxed():
+        shortcut.allocate(arrays, pointers)
     result = shortcut.result(arrays)
     out = result if shortcut.engine.outputs else None
     call_in_full = partial(plan, *args, **kwargs, out=out, stream=stream)
 
-    site, shortcut, arrays, pointers = plan._look_up(args, kwargs, out)
+    site, shortcut, arrays, pointers = plan._look_up(args, kwargs, out, requested)
     operands = shortcut.operands(arrays)
     chosen, others = choose_stream(operands, requested)
-    launches = shortcut.bind(site, pointers, chosen)
-    handle, watched = launches.handle, watch_streams(operands)
+    with minding_captures(site, operands, requested):
+        launches = shortcut.bind(site, pointers, chosen)
+    handle, watched = launches.handle, watch_streams(operands, chosen)
     probe, probed, identity = site.probe, site.probed, site.identity
     launch: Any = launches.calls[0].call if len(launches.calls) == 1 else launches.run
 

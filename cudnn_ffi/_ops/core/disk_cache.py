@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -16,15 +17,20 @@ from cudnn_ffi._ops.core.steps import Saved
 
 FORMAT = 1
 _DEFAULT_LIMIT = 256 << 20
+_LARGEST_ENTRY = 64 << 20  # one with compiled code takes a few MiB
 _SUFFIX = ".plan.json"
+_OUR_NAMES = re.compile(rf"([0-9a-f]{{64}}|draft-\w{{8}}){re.escape(_SUFFIX)}")
 _OTHERS_MAY_WRITE = 0o022
 
 
 def folder() -> Path:
     named = os.environ.get("CUDNN_FFI_CACHE_DIR")
-    if named:
+    if not named:
+        return platformdirs.user_cache_path("cudnn_ffi", appauthor=False) / "plans"
+    try:
         return Path(named).expanduser()
-    return platformdirs.user_cache_path("cudnn_ffi", appauthor=False) / "plans"
+    except RuntimeError:
+        raise ValueError(f"CUDNN_FFI_CACHE_DIR is in an unknown user's home: {named!r}") from None
 
 
 def limit() -> int:
@@ -46,28 +52,30 @@ def _path(key: str) -> Path:
 def read(key: str, rules: str = "") -> tuple[Choice, bool] | None:
     """The entry, and whether it was proven under these `rules`.
 
-    None if it is missing, damaged, another key's, or not this user's alone.
+    None if it is missing, damaged, too large, another key's, or not this user's alone.
     """
     if not limit():
         return None
+    path = _path(key)
     try:
-        with _path(key).open("rb") as file:
+        with path.open("rb") as file:
             # An entry may hold compiled GPU code, so it matters who wrote it.
             status = os.fstat(file.fileno())
-            if os.name == "posix" and (
+            is_shared = os.name == "posix" and (
                 status.st_uid != os.geteuid() or status.st_mode & _OTHERS_MAY_WRITE
-            ):
+            )
+            if is_shared or status.st_size > _LARGEST_ENTRY:
                 return None
             entry = json.load(file)
         route, kernels = entry["choice"]
         if (entry["format"], entry["checksum"]) != (FORMAT, _digest(key, entry["choice"])):
             return None
-    except (OSError, ValueError, KeyError, TypeError):
+        choice = Choice(route, [Saved(*kernel) for kernel in kernels])
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None
     with contextlib.suppress(OSError):
-        os.utime(_path(key))  # the least recently used go first
-    is_proven = entry.get("verdict") == _digest(entry["checksum"], rules)
-    return Choice(route, [Saved(*kernel) for kernel in kernels]), is_proven
+        os.utime(path)  # the least recently used go first
+    return choice, entry.get("verdict") == _digest(entry["checksum"], rules)
 
 
 def write(key: str, choice: Choice, proven_under: str | None = None) -> None:
@@ -75,7 +83,7 @@ def write(key: str, choice: Choice, proven_under: str | None = None) -> None:
     if proven_under is not None:
         entry["verdict"] = _digest(entry["checksum"], proven_under)
     content = json.dumps(entry).encode()
-    if len(content) > limit():
+    if len(content) > min(limit(), _LARGEST_ENTRY):
         return
     with contextlib.suppress(OSError):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -92,7 +100,8 @@ def entries() -> dict[Path, os.stat_result]:
     found = {}
     for path in folder().glob(f"*{_SUFFIX}"):
         with contextlib.suppress(FileNotFoundError):  # another process may be trimming
-            found[path] = path.stat()
+            if _OUR_NAMES.fullmatch(path.name):
+                found[path] = path.stat()
     return dict(sorted(found.items(), key=lambda item: -item[1].st_mtime_ns))
 
 

@@ -8,41 +8,24 @@ also remembered whole, addresses included, so that repeating it takes a single l
 
 from __future__ import annotations
 
-import functools
-from collections import namedtuple
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from cudnn_ffi._cuda.arrays import KINDS, Array, Kind, kind_of, spec_of
-from cudnn_ffi._cuda.memory import Memory, check_reachable
-from cudnn_ffi._cuda.ordering import (
-    Operands,
-    choose_stream,
-    minding_captures,
-    run_in_order,
-    watch_streams,
-)
-from cudnn_ffi._cuda.site import BoundedDict, Site, current_site, local
-from cudnn_ffi._cuda.spec import FULL_ALIGNMENT, TensorSpec, is_dense
-from cudnn_ffi._cuda.streams import DEFAULT_STREAM, check_stream, stream_handle
-from cudnn_ffi._ops.core.engine import Engine, Launches
-from cudnn_ffi._ops.core.overlap import check_overlap
+import numpy as np
+
+from cudnn_ffi._cuda.arrays import KINDS, Array, kind_of, spec_of
+from cudnn_ffi._cuda.ordering import choose_stream, minding_captures, watch_streams
+from cudnn_ffi._cuda.site import Site, current_site, local
+from cudnn_ffi._cuda.spec import FULL_ALIGNMENT, TensorSpec
+from cudnn_ffi._cuda.streams import DEFAULT_STREAM, is_captured, stream_handle
+from cudnn_ffi._ops.core.engine import Engine
 from cudnn_ffi._ops.core.problem import RESERVE, Problem, Request
+from cudnn_ffi._ops.core.shortcut import Shortcut
 
 _UNSEEN: Any = object()
 _MISALIGNMENT = FULL_ALIGNMENT - 1
-
-
-@functools.lru_cache(maxsize=256)
-def _result_type(names: tuple[str, ...]) -> Any:
-    def reduce(results: Any) -> Any:  # pickle could not find the class by its name
-        return _unpickle_results, (names, *results)
-
-    return type("Results", (namedtuple("Results", names),), {"__slots__": (), "__reduce__": reduce})
-
-
-def _unpickle_results(names: tuple[str, ...], *arrays: Array) -> Any:
-    return _result_type(names)(*arrays)
+_EXACT = frozenset({int, str, type(None)})
+_FLOATS = (float, np.floating)
 
 
 def name_outputs(problem: Problem, out: Any) -> dict[str, Array]:
@@ -60,79 +43,6 @@ def check_planned(name: str, spec: TensorSpec, planned: TensorSpec) -> None:
     if TensorSpec(spec.shape, spec.dtype, strides=spec.strides, alignment=alignment) != planned:
         error = ValueError if spec.dtype == planned.dtype else TypeError
         raise error(f"{name} is {spec}, but the plan is for {planned}")
-
-
-class Shortcut:
-    """What all calls with one key share."""
-
-    def __init__(self, engine: Engine, given: Mapping[str, Array]) -> None:
-        self.engine = engine
-        self.fresh = [spec for name, spec in engine.outputs.items() if name not in given]
-        if not all(map(is_dense, self.fresh)):
-            raise ValueError("out must be given: the plan was made for one with gaps")
-        self.names = [*given, *(name for name in engine.outputs if name not in given)]
-        self._model = self.names.index(next(iter(engine.inputs | engine.outputs)))
-        self.kinds: list[Kind] = [kind_of(array) for array in given.values()]  # type: ignore[misc]
-        self.kinds += [self.kinds[self._model].of_results] * len(self.fresh)
-        self.is_streamless = not any(kind.names_streams for kind in self.kinds)
-        results = tuple(engine.outputs) or engine.request.problem.updates()[:1]
-        self.results = [self.names.index(name) for name in results]
-        self.result_type = _result_type(results) if len(results) > 1 else None
-        is_quick = all(type(kind).glance is not Kind.glance for kind in self.kinds)
-        self.is_repeatable = is_quick and not self.fresh and self.result_type is None
-        self.launches: BoundedDict[tuple[int, ...], Launches] = BoundedDict(64)
-
-    def allocate(self, arrays: list[Array], pointers: list[int]) -> None:
-        """Append the results that the caller gave no `out` for."""
-        kind, model = self.kinds[self._model], arrays[self._model]
-        for spec in self.fresh:
-            arrays.append(kind.empty(model, spec))
-            pointers.append(kind.of_results.peek(arrays[-1])[0])
-
-    def result(self, arrays: list[Array]) -> Any:
-        if self.result_type is None:
-            return arrays[self.results[0]]
-        return self.result_type._make([arrays[index] for index in self.results])
-
-    def operands(self, arrays: list[Array]) -> Operands:
-        """The arrays with their kinds; that of the first input leads, as it picks the stream."""
-        pairs = list(zip(self.kinds, arrays, strict=True))
-        return [pairs.pop(self._model), *pairs] if self._model else pairs
-
-    def bind(self, site: Site, pointers: list[int], stream: int) -> Launches:
-        launches = self._bind(site, pointers, stream, None)
-        self.launches[(stream, *pointers)] = launches
-        return launches
-
-    def _bind(
-        self, site: Site, pointers: list[int], stream: int, workspace: Memory | None
-    ) -> Launches:
-        engine, named = self.engine, dict(zip(self.names, pointers, strict=True))
-        for name, spec in (engine.inputs | engine.outputs).items():
-            if size := spec.nbytes:
-                check_reachable(name, named[name], size, site.context)
-        check_overlap(engine, named)
-        if workspace is None:
-            if stream != DEFAULT_STREAM:
-                check_stream(stream, site.context)
-            workspace = site.workspace(stream, engine.workspace_size)
-        return engine.bind(named, workspace, stream)
-
-    def run(self, site: Site, arrays: list[Array], pointers: list[int], stream: int | None) -> None:
-        """Launch with due regard for a capture and for the streams of other libraries."""
-        operands = self.operands(arrays)
-        if recording := site.recording:
-            recording._admit(operands, stream)
-            workspace = recording._workspace_of(self.engine.workspace_size)
-            launches = self._bind(site, pointers, recording.stream, workspace)
-            recording.keep(launches)
-            launches.run()
-            return
-
-        def launch(chosen: int) -> None:
-            (self.launches.get((chosen, *pointers)) or self.bind(site, pointers, chosen)).run()
-
-        run_in_order(site, operands, stream, launch)
 
 
 class Launcher:
@@ -159,8 +69,10 @@ class Launcher:
         try:
             parts = [self, stream, *kwargs]
             for value in (*args, *kwargs.values(), out):
-                kind = KINDS[type(value)]
-                parts.append(kind.glance(value) if kind else value)
+                if kind := KINDS[type(value)]:
+                    parts.append(kind.glance(value))
+                else:
+                    parts.append(value if type(value) in _EXACT else _exact(value))
             repeat = site.repeats.get(key := tuple(parts))
         except (KeyError, TypeError):  # a new type, or an argument that cannot be hashed
             key = repeat = None
@@ -183,9 +95,9 @@ class Launcher:
         repeat_key: Hashable = None,
     ) -> Any:
         site, shortcut, arrays, pointers = self._look_up(args, kwargs, out, stream)
-        if shortcut.fresh:
-            shortcut.allocate(arrays, pointers)
-        if shortcut.is_streamless and site.recording is None:
+        if shortcut.is_streamless and not (site.recording or (stream and is_captured(stream))):
+            if shortcut.fresh:
+                shortcut.allocate(arrays, pointers)
             chosen = stream or DEFAULT_STREAM
             launches = shortcut.launches.get((chosen, *pointers))
             (launches or shortcut.bind(site, pointers, chosen)).run()
@@ -194,9 +106,8 @@ class Launcher:
         if repeat_key and shortcut.is_repeatable and site.recording is None:
             operands = shortcut.operands(arrays)
             chosen, others = choose_stream(operands, stream)
-            if not others:
-                launches = shortcut.launches[(chosen, *pointers)]
-                site.repeats[repeat_key] = launches, watch_streams(operands)
+            if not others and (launches := shortcut.launches.get((chosen, *pointers))):
+                site.repeats[repeat_key] = launches, watch_streams(operands, chosen)
         return shortcut.result(arrays)
 
     def _look_up(
@@ -210,7 +121,7 @@ class Launcher:
             if kind is _UNSEEN:
                 kind = kind_of(value)
             if kind is None:
-                key.append(value)
+                key.append(value if type(value) in _EXACT else _exact(value))
             else:
                 pointer, geometry = kind.peek(value)
                 key += kind, geometry, pointer & _MISALIGNMENT
@@ -263,14 +174,19 @@ class Launcher:
         return site, shortcut
 
 
+def _exact(value: Any) -> Any:
+    """An argument as part of a key. Python would take 1, 1.0 and True for one, and 0.0 and -0.0."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return tuple([item if type(item) in _EXACT else _exact(item) for item in value])
+    if isinstance(value, _FLOATS):
+        return kind, value or repr(value)
+    return (kind, *map(_exact, value)) if isinstance(value, tuple) else (kind, value)
+
+
 def _hashable(key: list[Any]) -> Any:
-    """The key with its lists as tuples, or None if it still cannot be hashed."""
-
-    def frozen(value: Any) -> Any:
-        return tuple(map(frozen, value)) if type(value) in (list, tuple) else value
-
     try:
-        hash(result := frozen(key))
+        hash(frozen := tuple(key))
     except TypeError:
         return None
-    return result
+    return frozen

@@ -97,7 +97,7 @@ def describe(library: Library, operand: Operand, as_filter: bool = False) -> Des
 
 
 def unwrap(argument: object) -> object:
-    return argument.handle if isinstance(argument, Descriptor) else argument
+    return argument._pointer if isinstance(argument, Descriptor) else argument
 
 
 class LegacyCall:
@@ -165,7 +165,8 @@ class GraphCall:
         self._uids = target.library.ffi.new("int64_t[]", [value.uid for value in values])
         # A constant is read from the host, so it is bound by the address of a NumPy array.
         self._places = [
-            value.place or encode(value.constant or 0, value.spec.dtype) for value in values
+            value.place if value.constant is None else encode(value.constant, value.spec.dtype)
+            for value in values
         ]
 
     def bind(self, addresses: Addresses) -> Launch:
@@ -190,8 +191,8 @@ class GraphCall:
                 ffi.new("uintptr_t[]", [addresses.workspace]),
             ),
         ):
-            c.cudnnBackendSetAttribute(pack.handle, attribute, kind, len(array), array)
-        handles = self._target.handle_pointer, self._plan.handle, pack.finalize().handle
+            c.cudnnBackendSetAttribute(pack._pointer, attribute, kind, len(array), array)
+        handles = self._target.handle_pointer, self._plan._pointer, pack.finalize()._pointer
         call = partial(library.raw.cudnnBackendExecute, *handles)
         return Launch(call, partial(library.check, function="cudnnBackendExecute"), (self, pack))
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 
 from cudnn_ffi._cuda.arrays import kind_of, spec_of
 from cudnn_ffi._cuda.site import Site
+from cudnn_ffi._cuda.spec import TensorSpec, has_layout
 from cudnn_ffi._ops.core import planner
 from cudnn_ffi._ops.core.dispatch import Launcher, name_outputs
 from cudnn_ffi._ops.core.engine import Engine
@@ -21,6 +22,8 @@ _Parameters = ParamSpec("_Parameters")
 def request_for(problem: Problem, out: Any, keywords: Mapping[str, Any]) -> Request:
     """The problem with the layout of `out`, and with the `Keywords` that choose its kernel."""
     outputs = problem.outputs()
+    if _has_odd_immutable(keywords.values()):
+        outputs = {name: TensorSpec(spec.shape, spec.dtype) for name, spec in outputs.items()}
     for name, array in name_outputs(problem, out).items():
         label = "out" if len(outputs) == 1 else f"out ({name})"
         spec = spec_of(label, array, written=True)
@@ -30,6 +33,12 @@ def request_for(problem: Problem, out: Any, keywords: Mapping[str, Any]) -> Requ
     request = Request(problem, tuple(outputs.items()), Options.parse(keywords))
     request.check_features()
     return request
+
+
+def _has_odd_immutable(arguments: Iterable[Any]) -> bool:
+    """Results follow their input's layout, but JAX makes only C-contiguous arrays."""
+    immutables = (each for each in arguments if (kind := kind_of(each)) and kind.is_immutable)
+    return any(not has_layout(spec_of("", each), "NCHW") for each in immutables)
 
 
 def refuse_stream(keywords: Mapping[str, Any]) -> None:

@@ -31,13 +31,14 @@ def search_for(request: Request) -> Search:
 
 
 def engine_at(site: Site, request: Request) -> Engine:
-    engine: Engine | None = site.engines.get(request)
+    exactly = request, repr(request.problem)  # which tells -0.0 from 0.0
+    engine: Engine | None = site.engines.get(exactly)
     if engine is None:
         search = Search(request, target_at(site, request))
         key = _disk_key(site, request)
         entry = disk_cache.read(key, _rules(search.target))
         stored = _from_disk(search, key, *entry) if entry else None
-        engine = site.engines[request] = stored or _from_search(site, search, key, bool(entry))
+        engine = site.engines[exactly] = stored or _from_search(site, search, key, bool(entry))
     return engine
 
 
@@ -74,7 +75,7 @@ def _from_disk(search: Search, key: str, choice: Choice, was_proven: bool) -> En
 
 def _from_search(site: Site, search: Search, key: str, replaces_entry: bool) -> Engine:
     started, tune = time.perf_counter(), search.request.options.tune
-    if tune and site.recording is not None:
+    if tune and site.plans_in_capture:
         raise CaptureError("tuning cannot be captured: make this call once before the capture")
     engine = (tune and tuning.fastest(search)) or search.default()
     is_slow = engine.api == "graph" and time.perf_counter() - started > _WORTH_STORING_SECONDS

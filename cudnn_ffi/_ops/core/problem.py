@@ -178,7 +178,9 @@ class Request:
         problem, options = self.problem, self.options
         for spec in problem.inputs().values():
             require_dtype(options.library, spec.dtype)
-        for feature in ("graph_api",) * (options.api == "graph") + (*problem.features(),):
+        is_legacy = all(route.api == "legacy" for route in problem.routes())
+        api = options.api or ("legacy" if is_legacy else None)
+        for feature in [f"{api}_api"] * bool(api) + [*problem.features()]:
             options.library.require(feature)
 
     def routes(self) -> list[Route]:

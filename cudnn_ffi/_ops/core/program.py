@@ -164,6 +164,7 @@ class Program:
 
     def call(self, function: str, *arguments: object, variant: str = "") -> None:
         """Add a call to the legacy API; `c_arguments` says how arguments are spelled out."""
+        self.library.require("legacy_api")
         self._add(LegacyCall(self.target, function, arguments, variant))
 
     def execute(self, description: Description) -> None:

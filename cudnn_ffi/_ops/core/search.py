@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import re
 import textwrap
 from collections.abc import Iterator
 from typing import NoReturn
 
+from cudnn_ffi._cuda.memory import check_not_full
 from cudnn_ffi._cuda.site import current_site
 from cudnn_ffi._graph.target import Target
 from cudnn_ffi._loader import (
@@ -24,6 +26,8 @@ from cudnn_ffi._ops.core.problem import Options, Request
 from cudnn_ffi._ops.core.program import Program, unsupported
 from cudnn_ffi._ops.core.steps import Step, Wanted
 from cudnn_ffi._ops.core.trial import NoTrialError, Trial
+
+_RUN_TIME_FAILURE = re.compile("CUDNN_STATUS_(INTERNAL_ERROR|EXECUTION_FAILED|NOT_INITIALIZED)")
 
 
 class Search:
@@ -105,6 +109,8 @@ class Search:
         lacking = [error for error in errors if isinstance(error, FeatureUnavailableError)]
         if len(lacking) == len(self.routes):
             raise FeatureUnavailableError(str(lacking[0]))
+        if self.target.handle and any(map(_RUN_TIME_FAILURE.search, self._reasons)):
+            check_not_full(f"no engine for {request.problem.title} could be loaded")
         reasons = (textwrap.indent(reason, "    ")[4:] for reason in dict.fromkeys(self._reasons))
         raise NotSupportedError(
             f"cuDNN {self.target.library.version} has no engine for {request.problem}\n  - "
@@ -115,8 +121,7 @@ class Search:
     def _program(self, route: int) -> Program:
         program = Program(self.request, self.target)
         program.avoid("dropped_gpu")
-        if self.routes[route].api == "graph":
-            program.library.require("graph_api")
+        program.library.require(f"{self.routes[route].api}_api")
         self.routes[route].lower(program)
         return program
 

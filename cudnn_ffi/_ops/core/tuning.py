@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from cudnn_ffi._loader import StatusError
+from cudnn_ffi._loader import AllocFailedError, StatusError
 from cudnn_ffi._ops.core.bench import Bench
 from cudnn_ffi._ops.core.engine import Engine
 from cudnn_ffi._ops.core.search import Search
@@ -24,6 +24,7 @@ def fastest(search: Search) -> Engine | None:
     """The legacy API costs more host time, so it is no rival once a graph route has engines."""
     bench: Bench | None = None
     timed: list[tuple[float, Engine]] = []
+    shortage = ""
     with _progress(search.request.problem.title) as advance:
         for index, route in enumerate(search.routes):
             if route.api == "legacy" and any(engine.api == "graph" for _, engine in timed):
@@ -36,9 +37,14 @@ def fastest(search: Search) -> Engine | None:
                     timed.append((bench.seconds(engine, rounds=2), engine))
                 except StatusError as error:  # most often, its workspace does not fit
                     search.note(f"{engine.name}: {error}")
+                    shortage = str(error) if isinstance(error, AllocFailedError) else shortage
                 advance()
                 if timed and time.monotonic() > deadline:
                     break
+    if shortage and not timed:
+        raise AllocFailedError(
+            f"tuning needs copies of the arrays, but {shortage}", status="ALLOC_FAILED"
+        )
     ranked = (engine for _, engine in sorted(timed, key=lambda entry: entry[0]))
     finalists = list(itertools.islice(filter(search.admits, ranked), _FINALISTS))
     if bench is None or not finalists:

@@ -1,0 +1,86 @@
+"""What the calls in a CUDA graph need for as long as it lives, whoever captures it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+
+from cudnn_ffi._cuda import driver
+from cudnn_ffi._cuda.arrays import Array, Kind
+from cudnn_ffi._cuda.context import Context
+from cudnn_ffi._cuda.driver import CaptureError, ffi
+from cudnn_ffi._cuda.memory import Memory
+
+_ACTIVE = 1
+_NO_DESTRUCTOR_SYNC = 1
+_MOVE = 1
+
+
+class Capture:
+    """The calls that are recorded on one stream."""
+
+    def __init__(self, context: Context, stream: int) -> None:
+        self.context = context
+        self.stream = stream
+        self.kept: list[object] = []
+        self.operands: dict[int, tuple[Kind, Array]] = {}
+        self._workspace = Memory(context, 0)
+
+    def admit(self, operands: Sequence[tuple[Kind, Array]], requested: int | None) -> None:
+        """Take in one call's arrays."""
+        if requested not in (None, self.stream):
+            raise CaptureError(
+                "a call on another stream than the captured one is not recorded: leave out stream="
+            )
+        if any(kind.is_immutable for kind, _ in operands):
+            raise CaptureError("JAX arrays cannot be captured: each call on them waits for the GPU")
+        self.operands.update({id(array): (kind, array) for kind, array in operands})
+
+    def workspace(self, size: int) -> Memory:
+        """Scratch memory of the graph's own, since it may be replayed on any stream."""
+        if size > self._workspace.size:
+            self._workspace = Memory(self.context, max(size, 2 * self._workspace.size))
+        return self._workspace
+
+
+def foreign_capture(context: Context, stream: int) -> Capture:
+    """That of another library. It lives until CUDA is done with the graph and all its instances."""
+    if not hasattr(driver.raw(), "cuUserObjectCreate"):
+        raise CaptureError(
+            "another library's capture needs a driver for CUDA 11.3 or later: use capture()"
+        )
+    status, serial, graph = ffi.new("int *"), ffi.new("uint64_t *"), ffi.new("CUgraph *")
+    driver.call("cuStreamGetCaptureInfo_v2", stream, status, serial, graph, ffi.NULL, ffi.NULL)
+    if status[0] != _ACTIVE:
+        raise CaptureError("the capture of this stream has already failed: end it, and start anew")
+    if (key := (serial[0], stream)) not in context.lent:
+        context.catch_up()
+        context.lent[key] = Capture(context, stream), _Lifetime(graph[0]).is_over
+    capture: Capture = context.lent[key][0]
+    return capture
+
+
+class _Lifetime:
+    """A user object of CUDA's, which a graph holds.
+
+    Its destructor runs on a thread of the driver's, maybe at exit, where Python code could hang or
+    crash. So it is the one function of Python's C API that signals and needs no GIL.
+    """
+
+    _new_lock = ctypes.PYFUNCTYPE(ctypes.c_size_t)(("PyThread_allocate_lock", ctypes.pythonapi))
+    _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_int)(
+        ("PyThread_acquire_lock", ctypes.pythonapi)
+    )
+    _release = ctypes.cast(ctypes.pythonapi.PyThread_release_lock, ctypes.c_void_p).value
+
+    def __init__(self, graph: int) -> None:
+        self._lock = self._new_lock()
+        self._acquire(self._lock, 0)
+        user_object = driver.get(
+            "cuUserObjectCreate", "CUuserObject", self._lock, self._release, 1, _NO_DESTRUCTOR_SYNC
+        )
+        driver.call("cuGraphRetainUserObject", graph, user_object, 1, _MOVE)
+
+    def is_over(self) -> bool:
+        """True once."""
+        return bool(self._acquire(self._lock, 0))

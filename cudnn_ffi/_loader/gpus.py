@@ -1,0 +1,55 @@
+"""What loading needs to know of the CUDA driver and its GPUs."""
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Collection
+
+from . import elf, fixes, system
+from .version import Version
+
+DRIVER = "nvcuda.dll" if system.WINDOWS else "libcuda.so.1"
+_UNVERSIONED = "libcuda.so"
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+
+
+def provide_unversioned_name() -> None:
+    """cuDNN's run-time engines may open libcuda.so, which WSL and some containers lack."""
+    with contextlib.suppress(OSError):
+        ctypes.CDLL(DRIVER)
+        try:
+            ctypes.CDLL(_UNVERSIONED)
+        except OSError:
+            # It stays open: the dynamic loader would take a later file of this number for it.
+            file = os.memfd_create(_UNVERSIONED)
+            os.write(file, elf.alias(_UNVERSIONED, DRIVER))
+            ctypes.CDLL(f"/proc/self/fd/{file}")
+
+
+def capabilities() -> list[int]:
+    """Of each GPU, 90 for 9.0. There are none until CUDA is started, which would break a fork."""
+    try:
+        driver = ctypes.CDLL(DRIVER)
+    except OSError:
+        return []
+
+    def ask(function: str, *arguments: int) -> int:
+        answer = ctypes.c_int()
+        driver[function](ctypes.byref(answer), *arguments)
+        return answer.value
+
+    return [
+        10 * ask("cuDeviceGetAttribute", _CAPABILITY_MAJOR, device)
+        + ask("cuDeviceGetAttribute", _CAPABILITY_MINOR, device)
+        for device in (ask("cuDeviceGet", index) for index in range(ask("cuDeviceGetCount")))
+    ]
+
+
+def generation_problem(version: Version, capabilities: Collection[int]) -> str | None:
+    """What is wrong, if a release has dropped every one of these GPUs."""
+    if version < (9, 11) or not capabilities or (best := max(capabilities)) >= 75:
+        return None
+    return (
+        f"cuDNN {version} needs a GPU of compute capability 7.5 or more, not {best / 10}. "
+        f"Fix: replace it with cuDNN 9.10: {fixes.install_release(Version(9, 10, 2))}"
+    )
