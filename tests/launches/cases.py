@@ -1,0 +1,117 @@
+"""One small call of each operation, with settings that differ from each other and the defaults.
+
+A case is an operation and its arguments. Its gradients come from `plan.backward`.
+"""
+
+import cudnn_ffi as cudnn
+from cudnn_ffi import TensorSpec
+from tests.graph.cases import Case, half, image, single
+from tests.launches.recorder import QUERIED_SIZE
+
+X, W, Y = image(2, 8, 9, 7), image(16, 8, 3, 3), image(2, 16, 7, 5)
+PLANES, ROWS, CHANNELS = single(2, 3, 6, 4), single(3, 8), single(8)
+Q, KV, LENGTHS = half(2, 2, 3, 8), half(2, 1, 5, 8), TensorSpec(2, "int32")
+STATE = TensorSpec(QUERIED_SIZE, "uint8")
+GEOMETRY = {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 3)}
+WINDOW = {"window": (3, 2), "stride": (2, 1), "padding": (1, 0)}
+NEIGHBOURS = {"window": 3, "alpha": 0.5, "beta": 0.6, "k": 2}
+NORM = {"x": X, "scale": CHANNELS, "bias": CHANNELS, "eps": 0.01}
+RUNNING = {"running_mean": CHANNELS, "running_var": CHANNELS}
+LSTM = cudnn.RNN("lstm", 4, 6, num_layers=2, bidirectional=True)
+SEQUENCES = {"x": single(5, 2, 4), "w": single(LSTM.weight_count), "model": LSTM}
+
+OPERATIONS = {
+    "conv": {"x": X, "w": image(16, 4, 3, 2), "groups": 2, **GEOMETRY},
+    "conv, fused": {"x": X, "w": W, "bias": half(16), "residual": Y, "activation": "relu"},
+    "conv, bias only": {"x": PLANES, "w": single(5, 3, 1, 1), "bias": single(5)},
+    "conv, float64 in 1-D": {
+        "x": TensorSpec((1, 2, 5), "float64"),
+        "w": TensorSpec((3, 2, 2), "float64"),
+    },
+    "conv, uneven padding": {"x": X, "w": W, "padding": ((0, 1), (2, 0))},
+    "conv, a view": {
+        "x": TensorSpec((2, 3, 6, 4), "float32", strides=(200, 60, 10, 2), alignment=4),
+        "w": single(5, 3, 1, 1),
+    },
+    "conv_backward_data, accumulating": {"dy": Y, "w": W, "x_shape": X.shape, "accumulate": True},
+    "conv_backward_data, folded": {
+        "dy": image(2, 16, 4, 3),
+        "w": W,
+        "x_shape": X.shape,
+        "stride": 2,
+        "fold": True,
+    },
+    "conv_backward_weights": {"dy": Y, "x": X, "w_shape": W.shape, "bias_gradient": True},
+    "conv_backward_bias": {"dy": Y, "accumulate": True},
+    "conv_transpose": {"x": Y, "w": W, "bias": half(8), "stride": 2, "output_padding": (1, 0)},
+    "transform": {"x": PLANES, "layout": "NHWC", "pad_before": (0, 0, 1, 0), "alpha": 2},
+    "transform, folding": {"x": PLANES, "fold": (3, 2)},
+    "transform, a shift": {"x": single(1, 1, 4), "pad_before": 1, "pad_after": -1},
+    "batch_norm": NORM | RUNNING | {"activation": "relu"},
+    "batch_norm, training": NORM | RUNNING | {"training": True, "momentum": 0.25},
+    "batch_norm, fused": NORM | {"training": True, "residual": X, "activation": "relu"},
+    "activation": {"x": ROWS, "mode": "elu", "coefficient": 0.5},
+    "activation, swish": {"x": ROWS, "mode": "swish", "coefficient": 1.5},
+    "activation, gelu": {"x": ROWS, "mode": "gelu"},
+    "softmax": {"x": PLANES, "axis": 1},
+    "log_softmax": {"x": ROWS},
+    "max_pool": {"x": X, **WINDOW},
+    "avg_pool": {"x": X, **WINDOW, "count_padding": False},
+    "max_pool, split by batch": {"x": single(70_000, 1, 2), "window": 2},
+    "dropout": {"x": ROWS, "state": STATE, "probability": 0.25},
+    "add": {"a": ROWS, "b": CHANNELS, "alpha": 2, "beta": -3},
+    "op_tensor": {"a": ROWS, "b": single(3, 1), "op": "mul", "alpha": 2, "beta": -3},
+    "scale": {"x": ROWS, "factor": 0.5},
+    "fill": {"x": half(3, 8), "value": 1.5},
+    "fill, a view": {"x": TensorSpec((3, 4), "float32", strides=(16, 2)), "value": 1.5},
+    "reduce": {"x": half(3, 4), "op": "norm2", "axis": 1},
+    "reduce, indices": {"x": PLANES, "op": "max", "axis": (2, 3), "indices": True},
+    "reduce, mean": {"x": PLANES, "op": "mean", "axis": 0},
+    "local_response_norm": {"x": single(2, 5, 3), **NEIGHBOURS, "window": 4},
+    "divisive_norm": {"x": PLANES, "means": PLANES, **NEIGHBOURS},
+    "affine_grid": {"theta": single(2, 2, 3), "size": (5, 4)},
+    "grid_sample": {"x": PLANES, "grid": single(2, 5, 4, 2)},
+    "matmul": {"a": half(2, 8, 16), "b": half(16, 24), "bias": half(24), "activation": "relu"},
+    "matmul, float32": {"a": single(2, 3, 4), "b": single(2, 4, 5)},
+    "layer_norm": {"x": ROWS, "scale": CHANNELS, "bias": CHANNELS, "training": True, "eps": 0.01},
+    "rms_norm": {"x": ROWS, "scale": CHANNELS, "training": True, "eps": 0.01},
+    "attention": {
+        "q": Q,
+        "k": KV,
+        "v": KV,
+        "causal": True,
+        "kv_lengths": LENGTHS,
+        "training": True,
+    },
+    "attention, bias": {"q": Q, "k": KV, "v": KV, "bias": half(3, 5), "scale": 0.3},
+    "rnn": SEQUENCES | {"hx": single(4, 5, 6), "batch_first": True},
+    "rnn, lengths": SEQUENCES | {"lengths": [3, 5], "training": True},
+    "rnn, dropout": SEQUENCES | {"dropout": 0.25, "dropout_state": STATE, "training": True},
+    "ctc_loss": {
+        "x": single(4, 2, 3),
+        "labels": [[1], [2, 1]],
+        "lengths": [3, 4],
+        "training": True,
+    },
+}
+CASES = {name: (getattr(cudnn, name.split(",")[0]), given) for name, given in OPERATIONS.items()}
+
+
+def _graph(specs, compute):
+    return Case(specs, compute), {}
+
+
+CASES |= {
+    "Graph, conv": _graph([X, W, half(16, 1, 1)], lambda g, x, w, b: abs(g.conv(x, w) - b)),
+    "Graph, matmul": _graph([half(8, 16), half(16, 8)], lambda g, a, b: g.reduce(a @ b, "max", 1)),
+    "Graph, selection": _graph(
+        [ROWS, CHANNELS], lambda g, x, y: g.pointwise("binary_select", x - y, -0.0, x >= y)
+    ),
+    "Graph, softplus": _graph([ROWS], lambda g, x: g.pointwise("softplus", x, beta=2)),
+    "Graph, the tanh form's gradient": _graph(
+        [ROWS], lambda g, x: g.pointwise("gelu_approx_tanh_bwd", x, x)
+    ),
+    "Graph, a sloped relu": _graph(
+        [ROWS], lambda g, x: g.pointwise("relu", x, lower_clip_slope=0.5, upper_clip=3)
+    ),
+}

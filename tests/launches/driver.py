@@ -1,0 +1,220 @@
+"""A stand-in for the CUDA driver. It hands out addresses with no memory, and writes down work.
+
+It keeps CUDA's rules for captures. It computes nothing.
+"""
+
+import ctypes
+import itertools
+import threading
+from dataclasses import dataclass, field
+
+from cudnn_ffi._cuda.driver import ffi
+
+FIRST_ADDRESS, SPACING = 1 << 56, 1 << 36
+OUT_OF_MEMORY, CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED, CAPTURE_IMPLICIT = 2, 900, 901, 906
+GLOBAL, RELAXED = 0, 2
+CONTEXT = 1 << 20
+
+
+class Address(int):
+    @property
+    def base(self):
+        return self - self % SPACING
+
+
+@dataclass
+class Launch:
+    function: str
+    arguments: list  # text, addresses, and lists of both
+    stream: int
+
+    @property
+    def addresses(self):
+        def among(item):
+            if isinstance(item, list):
+                return [address for each in item for address in among(each)]
+            return [item] if isinstance(item, Address) else []
+
+        return among(self.arguments)
+
+
+@dataclass
+class Graph:
+    mode: int
+    launches: list = field(default_factory=list)
+    destructors: list = field(default_factory=list)
+    is_broken: bool = False
+
+
+class Driver:
+    def __init__(self):
+        self.allocations = {}
+        self._numbers = itertools.count(1)
+        self._thread = threading.local()
+        self._handles = {}
+        self.reset()
+
+    def reset(self):
+        self.launches = []
+        self.captures = {}  # by stream
+        self.free_memory = 0  # no room for trials, which would need numbers
+        self.largest_allocation = SPACING
+        self.capability = 90
+
+    def _new(self, cell, value=None):
+        cell[0] = CONTEXT + next(self._numbers)
+        self._handles[cell[0]] = value
+        return 0
+
+    def allocate(self, size):
+        address = Address(FIRST_ADDRESS + next(self._numbers) * SPACING)
+        self.allocations[address] = size
+        return address
+
+    def stream(self):
+        self._new(cell := [0], "non-blocking")
+        return cell[0]
+
+    def queue(self, function, arguments, stream):
+        launch = Launch(function, arguments, stream)
+        if not stream and any(self._handles[each] == "blocking" for each in self.captures):
+            return CAPTURE_IMPLICIT
+        (self.captures[stream].launches if stream in self.captures else self.launches).append(
+            launch
+        )
+        return 0
+
+    def _unsafe_call(self, is_always_forbidden=False):
+        is_strict = getattr(self._thread, "mode", GLOBAL) != RELAXED
+        status = 0
+        for graph in self.captures.values():
+            if is_always_forbidden or (is_strict and graph.mode == GLOBAL):
+                graph.is_broken, status = True, CAPTURE_UNSUPPORTED
+        return status
+
+    def __getattr__(self, function):
+        if function.startswith(("cuMemset", "cuMemcpy")):
+            return lambda *arguments: self._transfer(function, *arguments)
+        if function.startswith(("cuCtx", "cuEvent", "cuDevice", "cuStreamDestroy", "cuGetError")):
+            return lambda *arguments: int(function.startswith("cuGetError"))
+        raise AttributeError(function)
+
+    def _transfer(self, function, *arguments):
+        *arguments, stream = arguments if "Async" in function else (*arguments, 0)
+        shown = [
+            Address(a) if isinstance(a, int) and a >= FIRST_ADDRESS else _host(a) for a in arguments
+        ]
+        return self.queue(function.removesuffix("_v2"), shown, stream)
+
+    # The device and its context
+
+    def cuCtxGetCurrent(self, cell):
+        cell[0] = CONTEXT
+        return 0
+
+    def cuCtxSynchronize(self):
+        return self._unsafe_call(is_always_forbidden=True)
+
+    def cuDeviceGetName(self, name, size, device):
+        ffi.memmove(name, text := b"NVIDIA H200\0", len(text))
+        return 0
+
+    def cuDeviceGetAttribute(self, cell, attribute, device):
+        cell[0] = {16: 132, 75: self.capability // 10, 76: self.capability % 10}[attribute]
+        return 0
+
+    # Memory
+
+    def cuMemAlloc_v2(self, cell, size):
+        if status := self._unsafe_call() or (size > self.largest_allocation) * OUT_OF_MEMORY:
+            return status
+        cell[0] = self.allocate(size)
+        return 0
+
+    def cuMemFree_v2(self, address):
+        del self.allocations[address]
+        return self._unsafe_call()
+
+    def cuMemGetInfo_v2(self, free, total):
+        free[0] = self.free_memory
+        return 0
+
+    def cuPointerGetAttributes(self, count, attributes, slots, address):
+        base = Address(address).base
+        if base in self.allocations:
+            values = {1: CONTEXT, 2: 2, 7: base, 11: base, 12: self.allocations[base]}
+            for attribute, slot in zip(attributes, slots, strict=True):
+                ffi.cast("uint64_t *", slot)[0] = values.get(attribute, 0)
+        return 0
+
+    # Streams and events
+
+    def cuStreamCreate(self, cell, flags):
+        return self._new(cell, "non-blocking" if flags else "blocking")
+
+    def cuStreamGetCtx(self, stream, cell):
+        return self.cuCtxGetCurrent(cell)
+
+    def cuStreamSynchronize(self, stream):
+        return self.queue("wait", [], stream)
+
+    def cuEventCreate(self, cell, flags):
+        return self._new(cell)
+
+    def cuEventRecord(self, event, stream):
+        self._handles[event] = stream
+        return 0
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        return self.queue("follow", [self._handles[event]], stream)
+
+    # Captures
+
+    def cuThreadExchangeStreamCaptureMode(self, cell):
+        cell[0], self._thread.mode = getattr(self._thread, "mode", GLOBAL), cell[0]
+        return 0
+
+    def cuStreamBeginCapture_v2(self, stream, mode):
+        self.captures[stream] = Graph(mode)
+        return 0
+
+    def cuStreamIsCapturing(self, stream, status):
+        status[0] = stream in self.captures
+        return 0
+
+    def cuStreamGetCaptureInfo_v2(self, stream, status, serial, cell, *dependencies):
+        graph = self.captures[stream]
+        self._new(cell, graph)  # which keeps its id from being used again
+        status[0], serial[0] = 1 + graph.is_broken, id(graph)
+        return 0
+
+    def cuStreamEndCapture(self, stream, cell):
+        graph = self.captures.pop(stream)
+        return CAPTURE_INVALIDATED if graph.is_broken else self._new(cell, graph)
+
+    def cuUserObjectCreate(self, cell, data, destructor, references, flags):
+        return self._new(cell, lambda: ctypes.CFUNCTYPE(None, ctypes.c_size_t)(destructor)(data))
+
+    def cuGraphRetainUserObject(self, graph, user_object, references, flags):
+        self._handles[graph].destructors.append(self._handles[user_object])
+        return 0
+
+    def cuGraphInstantiate_v2(self, cell, graph, *errors):
+        return self._new(cell, self._handles[graph])
+
+    def cuGraphLaunch(self, graph, stream):
+        for launch in self._handles[graph].launches:
+            self.queue(launch.function, launch.arguments, stream)
+        return 0
+
+    def cuGraphDestroy(self, graph):
+        return 0
+
+    cuGraphExecDestroy = cuGraphDestroy
+
+
+def _host(argument):
+    is_numbers = isinstance(argument, ffi.CData) and ffi.typeof(argument).cname == "int[]"
+    return str(
+        list(argument) if is_numbers else "host" if isinstance(argument, ffi.CData) else argument
+    )

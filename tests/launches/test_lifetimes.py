@@ -1,0 +1,101 @@
+"""Interrupts, finished threads, a full GPU and a GPU that is too old."""
+
+import gc
+import signal
+import threading
+import time
+import tracemalloc
+
+import pytest
+
+import cudnn_ffi as cudnn
+from cudnn_ffi._cuda.site import current_site
+from tests.launches.test_calls import W, X, ours
+
+
+def test_an_interrupt_after_setting_the_stream_leaves_no_stale_note(gpu):
+    def interrupted(*arguments):
+        set_stream(*arguments)
+        raise KeyboardInterrupt
+
+    (x, y), checked = ours(8, 8), cudnn.load().checked
+    cudnn.softmax(x, out=y)
+    set_stream, checked.cudnnSetStream = checked.cudnnSetStream, interrupted
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            cudnn.softmax(x, out=y, stream=gpu.driver.stream())
+    finally:
+        checked.cudnnSetStream = set_stream
+    assert gpu.launches(cudnn.softmax, x, out=y)[0].stream == 0
+
+
+def test_no_interrupt_is_lost_in_a_finalizer(gpu):
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    arrays = ours(*[8] * 20_000)
+    for _ in range(30):
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 3e-4)
+            del arrays[-600:]  # which takes far longer, all of it in finalizers
+            for _ in range(1000):
+                time.sleep(0.002)
+    signal.signal(signal.SIGALRM, previous)
+
+
+def test_finished_threads_leave_nothing_behind(gpu):
+    def in_threads(count):
+        for _ in range(count):
+            (thread := threading.Thread(target=cudnn.conv, args=(x, w), kwargs=legacy)).start()
+            thread.join()
+        gpu.driver.launches.clear()
+        gc.collect()
+        return (
+            tracemalloc.get_traced_memory()[0],
+            len(gpu.cudnn.streams),
+            len(gpu.driver.allocations),
+        )
+
+    (x, w), legacy = ours(X, W), {"api": "legacy"}
+    tracemalloc.start()
+    (before, *counts), (after, *later_counts) = in_threads(5), in_threads(50)
+    tracemalloc.stop()
+    assert after - before < 50 * 2000 and later_counts == counts
+
+
+def test_a_handle_that_is_used_again_forgets_its_stream(gpu):
+    (x,), stream = ours(8), gpu.driver.stream()
+    (thread := threading.Thread(target=lambda: cudnn.softmax(x, stream=stream))).start()
+    thread.join(), gc.collect()
+    assert gpu.launches(cudnn.softmax, x)[0].stream == 0
+
+
+@pytest.mark.parametrize(
+    ("free", "error"), [(1 << 20, MemoryError), (1 << 33, cudnn.InternalError)]
+)
+def test_a_full_gpu_is_named_when_cudnn_cannot_start(gpu, free, error):
+    current_site().context.spare_handles.clear()
+    gpu.driver.free_memory = free
+    gpu.cudnn.faults["cudnnCreate"] = lambda _: cudnn.load().raw.CUDNN_STATUS_INTERNAL_ERROR
+    with pytest.raises(error):
+        cudnn.softmax(*ours(8))
+
+
+def test_a_full_gpu_is_named_when_no_engine_loads(gpu):
+    gpu.cudnn.faults["cudnnBackendFinalize"] = lambda _: (
+        cudnn.load().raw.CUDNN_STATUS_INTERNAL_ERROR
+    )
+    with pytest.raises(cudnn.AllocFailedError, match="out of memory"):
+        cudnn.conv(*ours(X, W), api="graph")
+
+
+def test_a_full_gpu_is_named_when_tuning(gpu):
+    x, w = ours(X, W)
+    gpu.driver.largest_allocation = 1000
+    with pytest.raises(cudnn.AllocFailedError, match="tuning .* out of memory"):
+        cudnn.conv(x, w, tune=True, api="legacy")
+
+
+def test_a_gpu_that_the_release_has_dropped(gpu):
+    current_site().context.spare_handles.clear()
+    gpu.driver.capability = 61
+    with pytest.raises(cudnn.NotSupportedError, match=r"not 6\.1.*nvidia-cudnn-cu12==9\.10\.2"):
+        cudnn.softmax(*ours(8))
