@@ -21,10 +21,10 @@ from cudnn_ffi._graph.target import Target
 ROOT = Path(__file__).parents[2]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 
-# The largest error, relative to the largest expected value. A few roundings in each type; that of
-# float32 is far below what TF32 reaches.
+# An element's error, relative to its own size plus its `typical_sizes`. A few roundings in each
+# type; that of float32 is far below what TF32 reaches.
 TOLERANCE = {"float16": 3e-3, "bfloat16": 2.4e-2, "float32": 2e-5, "float64": 1e-12}
-
+LONG_AXIS, SMALLEST_ROW = 16, 1 / 8
 
 PADDED_DROPOUT = pytest.mark.limited_by("rnn_padded_dropout", unless="rnn_dropout_unscaled")
 
@@ -53,6 +53,12 @@ def afresh(work):
         return pool.submit(work).result()
 
 
+def with_alternatives(plan):
+    """For a problem that has several engines on every release."""
+    assert (others := plan.alternatives()), f"{plan} has no alternative"
+    return [plan, *others]
+
+
 def has_fault(name):
     library = cudnn.load()
     return Target(library, current_site().handle(library)).has_fault(name)
@@ -77,11 +83,29 @@ def to_host(array):
     return array.get() if hasattr(array, "get") else np.asarray(array)
 
 
+def typical_sizes(expected):
+    """For each element, the root mean square of the smallest row through it, along any long axis.
+
+    Sums that cancel are no better than their terms, which are about that large.
+    """
+    squares = np.square(expected)
+    overall = sizes = squares.sum() / max(squares.size, 1) or 1.0
+    for axis, length in enumerate(expected.shape):
+        if length >= LONG_AXIS:
+            sizes = np.minimum(sizes, squares.mean(axis, keepdims=True))
+    return np.maximum(sizes**0.5, overall**0.5 * SMALLEST_ROW)
+
+
 def assert_close(actual, expected, dtype="float32"):
+    """Element by element."""
     actual, expected = (np.asarray(to_host(each), np.float64) for each in (actual, expected))
     assert actual.shape == expected.shape
-    error = np.abs(actual - expected).max(initial=0) / (np.abs(expected).max(initial=0) or 1)
-    assert error <= TOLERANCE[dtype], f"relative error {error:.2e} in {dtype}"
+    errors = np.abs(actual - expected) / (np.abs(expected) + typical_sizes(expected))
+    wrong = np.argwhere(~(np.atleast_1d(errors) <= TOLERANCE[dtype]))
+    assert not len(wrong), (
+        f"{len(wrong)} of {actual.size} elements are wrong in {dtype}, by up to "
+        f"{errors.max():.2e}, the first at {tuple(wrong[0].tolist())}"
+    )
 
 
 def run_python(code, *arguments, **environment):

@@ -99,6 +99,25 @@ def test_a_plan_for_an_out_with_gaps_needs_one():
         plan(x, w)
 
 
+def test_a_channels_last_array_of_jax():
+    x = upload("torch", X).to(memory_format=torch.channels_last)
+    scrambled = jax.dlpack.from_dlpack(x)
+    assert_close(scrambled, X)
+    assert_close(cudnn.conv(scrambled, upload("jax", W)), Y)
+    assert_close(cudnn.softmax(scrambled, axis=1), np.exp(X) / np.exp(X).sum(1, keepdims=True))
+
+
+def test_numba_arrays_on_its_default_stream():
+    x = numba.to_device(X.astype(np.float32), stream=numba.default_stream())
+    assert_close(cudnn.conv(x, upload("numba", W)), Y)
+
+
+def test_a_zero_keeps_its_sign():
+    x = upload("ours", X)
+    for zero in (0.0, -0.0, 0.0):
+        assert (np.signbit(cudnn.fill(x, zero).get()) == np.signbit(zero)).all()
+
+
 def test_binding_jax_arrays_needs_an_out():
     x, w = upload("jax", X), upload("jax", W)
     plan = cudnn.conv.plan(x, w)

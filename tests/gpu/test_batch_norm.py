@@ -3,7 +3,16 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
-from tests.gpu.support import FLOATS, assert_close, functional, has_fault, leaf, random, torch
+from tests.gpu.support import (
+    FLOATS,
+    assert_close,
+    functional,
+    has_fault,
+    leaf,
+    random,
+    torch,
+    with_alternatives,
+)
 
 OPS = [(False, None), (False, "relu"), (True, "relu"), (True, None), (True, "tanh")]
 
@@ -129,7 +138,7 @@ def test_the_residual_counts_in_gradients_that_leave_its_own_out():
     gpu, keywords = layer.gpu, {"eps": 1e-3, "activation": "relu"}
     layer.expected(True, "relu").backward(layer.host["dy"])
     fused = cudnn.batch_norm.plan(**gpu, training=True, api="legacy", **keywords)
-    for plan in (fused, *fused.alternatives()):
+    for plan in with_alternatives(fused):
         arguments = layer.dy, gpu["x"], gpu["scale"], gpu["bias"], *plan(**gpu)
         assert_close(cudnn.batch_norm_backward(*arguments, **keywords).dx, layer.host["x"].grad)
     assert fused.fused and not plan.fused

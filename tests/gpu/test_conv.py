@@ -14,6 +14,7 @@ from tests.gpu.support import (
     leaf,
     random,
     run_python,
+    with_alternatives,
 )
 
 LAYOUTS = ["NCHW", "NHWC"]
@@ -276,7 +277,7 @@ def test_any_engine_that_tuning_could_pick_is_right(case, dtype):
     expected = reference(rx, rw, **geometry)
     dy, rdy = both(expected.shape, dtype, "NHWC", seed=1)
     expected.backward(rdy)
-    for plan in cudnn.conv.plan(x, w, **geometry).alternatives():
+    for plan in with_alternatives(cudnn.conv.plan(x, w, **geometry)):
         assert_close(plan(x, w), expected, dtype)
     for operation, other, gradient in (
         (cudnn.conv_backward_data, w, rx.grad),
@@ -284,7 +285,7 @@ def test_any_engine_that_tuning_could_pick_is_right(case, dtype):
     ):
         out = to_device(gradient.numpy(), dtype, layout="NHWC")
         first = operation.plan(dy, other, out.shape, accumulate=True, **geometry)
-        for plan in first.alternatives():
+        for plan in with_alternatives(first):
             print(plan.engine)
             out.set(gradient.numpy())
             assert_close(plan(dy, other, out=out), 2 * gradient, dtype)
@@ -295,7 +296,7 @@ def test_tf32_only_on_request(api):
     expected = reference(rx, rw).detach().numpy()
     assert_close(cudnn.conv(x, w, tune=True, api=api), expected)
     first = cudnn.conv.plan(x, w, allow_tf32=True, api=api)
-    errors = [np.abs(plan(x, w).get() - expected).max() for plan in (first, *first.alternatives())]
+    errors = [np.abs(plan(x, w).get() - expected).max() for plan in with_alternatives(first)]
     worst = max(errors) / np.abs(expected).max()
     assert worst < 2e-3 and (worst > 2e-5) == cudnn.load().features.tf32
 
@@ -305,7 +306,7 @@ def test_tf32_only_on_request(api):
 def test_workspace_limit(limit, tune, api):
     (x, rx), (w, rw) = both((8, 32, 28, 28), "float16"), both((32, 32, 3, 3), "float16")
     unlimited = cudnn.conv.plan(x, w, api=api)
-    assert max(p.workspace_size for p in (unlimited, *unlimited.alternatives())) > limit
+    assert max(p.workspace_size for p in with_alternatives(unlimited)) > limit
     plan = cudnn.conv.plan(x, w, workspace_limit=limit, tune=tune, api=api)
     assert plan.workspace_size <= limit
     assert_close(plan(x, w), reference(rx, rw), "float16")
@@ -321,7 +322,7 @@ def test_deterministic_gradients_repeat_bit_for_bit(dtype, api):
         (cudnn.conv_backward_data.plan(dy, w, x.shape, **keywords), w),
         (cudnn.conv_backward_weights.plan(dy, x, w.shape, bias_gradient=True, **keywords), x),
     ):
-        for each in (plan, *plan.alternatives()):
+        for each in with_alternatives(plan):
             runs = (each(dy, other) for _ in range(4))
             runs = [run if isinstance(run, tuple) else [run] for run in runs]
             assert len({b"".join(a.get().tobytes() for a in run) for run in runs}) == 1

@@ -3,7 +3,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
-from tests.gpu.support import assert_close, functional, leaf, random, torch
+from tests.gpu.support import assert_close, functional, leaf, random, torch, with_alternatives
 
 DTYPES = ["float32", pytest.param("float64", marks=pytest.mark.limited_by("ctc_float32_only"))]
 LABELS = [[1, 2, 2, 5], [3], [5, 1], [4, 4, 4]]
@@ -38,7 +38,7 @@ def test_loss_and_gradient_from_logits(dtype, lengths):
     expected, logits = reference(x, LABELS, lengths), to_device(x, dtype)
     assert_close(cudnn.ctc_loss(logits, LABELS, lengths=lengths), expected[0], dtype)
     first = cudnn.ctc_loss.plan(logits, LABELS, lengths=lengths, training=True)
-    for plan in (first, *first.alternatives()):
+    for plan in with_alternatives(first):
         check(plan(logits), expected, dtype)
 
 

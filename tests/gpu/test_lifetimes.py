@@ -201,6 +201,17 @@ def a_hundred_thousand_calls():
 
 
 @scenario
+def a_thousand_threads():
+    def call(_):
+        (thread := threading.Thread(target=cudnn.conv, args=(x, w), kwargs={"out": y})).start()
+        thread.join()
+
+    x, w = ours()
+    y = cudnn.conv(x, w)
+    assert_flat(call, 200, 1000)
+
+
+@scenario
 def ten_thousand_shapes():
     x, w = cudnn.DeviceArray((100, 1, 100, 1), "float32"), upload("ours", np.ones((1, 1, 1, 1)))
     y = cudnn.DeviceArray(x.shape, "float32")

@@ -133,6 +133,7 @@ def test_every_algorithm_finds_its_own_backward_pass(cell, dtype, size):
     plans = [first, *first.alternatives()]
     may_persist = cudnn.load().features.rnn_v8 and cell != "tanh"  # "rnn_persistent_gradient"
     assert any("persist" in plan.engine for plan in plans) == may_persist
+    assert len(plans) > may_persist
     for plan in plans:
         case.check(forward := plan(**case.inputs()))
         case.check(case.backward(forward))

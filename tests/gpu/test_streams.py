@@ -81,6 +81,17 @@ def test_a_dlpack_producer_is_waited_for(arrays, way):
     assert_close(y, Y)
 
 
+def test_a_dlpack_producer_waits_for_us(arrays):
+    x, values, w, y = arrays
+    y.zero_(), torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        produce_slowly(x, values)
+        view = in_use_on(torch.cuda.current_stream(), x)
+    with torch.cuda.stream(consumer := torch.cuda.Stream()):
+        cudnn.conv(view, only_interface(w), out=OnlyDLPack(y))
+    check_on(consumer, y)
+
+
 def test_a_replay_orders_arrays_that_name_no_stream(arrays):
     x, values, w, _ = arrays
     y = upload("ours", 0 * Y)

@@ -140,11 +140,8 @@ def test_no_trial_runs_inside_a_capture(trials):
 
 
 def test_no_trial_runs_inside_a_capture_of_pytorch(trials):
-    cudnn.scale(x := torch.ones(5, 43, device="cuda"), 1.0)  # so that there is a handle
+    x = torch.ones(5, 43, device="cuda")
     y, stream, graph = torch.empty_like(x), torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    with torch.cuda.stream(stream):
-        cudnn.activation(torch.ones(999, device="cuda"), "gelu")  # and a workspace
-    trials.clear()
     with torch.cuda.graph(graph, stream=stream):
         cudnn.activation(x, "gelu", out=y)
     graph.replay()
