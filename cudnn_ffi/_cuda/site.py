@@ -37,7 +37,7 @@ class Handle:
     """A cuDNN handle, which remembers its stream so that it is set only when it changes.
 
     It is never destroyed, which would wait for the GPU and break any capture. When its thread
-    ends, the next one takes it over.
+    ends, the next one takes it over, with its engines.
     """
 
     def __init__(self, library: Library, context: Context) -> None:
@@ -77,8 +77,13 @@ class Site:
         self.identity: int = self.probed.value
         self.recording: Capture | None = None  # of our own
         self.plans_in_capture = False  # of any library's
-        self.handles: dict[Library, Handle] = {}
-        self.engines: BoundedDict[Any, Any] = BoundedDict(512)
+        try:
+            inherited = context.left_by_threads.pop()
+        except IndexError:
+            inherited = {}, BoundedDict(512)
+        Finalizer(self, functools.partial(context.left_by_threads.append, inherited))
+        self.handles: dict[Library, Handle] = inherited[0]
+        self.engines: BoundedDict[Any, Any] = inherited[1]
         self.shortcuts: BoundedDict[Any, Any] = BoundedDict(1024)
         self.repeats: BoundedDict[Any, Any] = BoundedDict(1024)
         self._workspaces: BoundedDict[int, Memory] = BoundedDict(32)
@@ -91,12 +96,7 @@ class Site:
     def handle(self, library: Library) -> Handle:
         """The handle for planning with. The stream of its last call may be destroyed by now."""
         if library not in self.handles:
-            spares = self.context.spare_handles.setdefault(library, [])
-            try:
-                self.handles[library] = spares.pop()
-            except IndexError:
-                self.handles[library] = Handle(library, self.context)
-            Finalizer(self, functools.partial(spares.append, self.handles[library]))
+            self.handles[library] = Handle(library, self.context)
         handle = self.handles[library]
         if handle.stream not in (DEFAULT_STREAM, self.recording and self.recording.stream):
             handle.set_stream(handle.own_stream.handle)

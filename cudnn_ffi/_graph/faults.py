@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from cudnn_ffi._cuda.spec import has_layout
 from cudnn_ffi._graph import surface
 from cudnn_ffi._graph.fault import Fault, Offer, engines
 
@@ -36,6 +37,13 @@ def _is_strided_and_dilated(offer: Offer) -> bool:
 def _has_odd_groups(offer: Offer) -> bool:
     groups = offer.graph.geometry.groups if offer.graph.geometry else 1
     return groups > 1 and groups % 32 > 0
+
+
+def _is_odd_compiled_convolution(offer: Offer) -> bool:
+    graph = offer.graph
+    if not (offer.is_compiled and graph.geometry and len(graph.nodes) == 1):
+        return False
+    return graph.geometry.groups > 1 or not all(has_layout(v.spec, "NHWC") for v in graph.values)
 
 
 def _has_shared_factor(offer: Offer) -> bool:
@@ -170,12 +178,6 @@ FAULTS = {
         "It reads past that factor on 9.14",
         rules_out=lambda offer: not offer.is_compiled and _has_shared_factor(offer),
     ),
-    "matmul_row_gaps": Fault(
-        "A matrix product whose rows or columns lie apart",
-        "They are copied first",
-        "No engine on 8.7.0",
-        before=(8, 9, 7),
-    ),
     "matmul_rounds": Fault(
         "Matrix products of float32",
         "A 1x1 convolution, unless `allow_tf32=True`",
@@ -186,6 +188,12 @@ FAULTS = {
         "A graph convolution that accumulates",
         "The result is added by a separate call",
         "A 1x1 gradient engine ignores beta on 9.19",
+    ),
+    "compiled_convolution": Fault(
+        "A lone convolution with groups or channels first, on an engine compiled at run time",
+        _PASSED_OVER,
+        "Half of the elements are wrong with two groups of 17 channels on 9.19",
+        rules_out=_is_odd_compiled_convolution,
     ),
     "uneven_gradient": Fault(
         "A gradient with uneven padding",

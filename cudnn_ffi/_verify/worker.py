@@ -64,6 +64,8 @@ def run_case(arena: Arena, family: str, seed: int, index: int) -> Outcome:
         cases[index % len(cases)](Case(family, seed, index, run))
     except _CaseEndsError:
         pass
+    except FeatureUnavailableError as error:  # in drawing the case, as for dropout's state
+        outcome.refused.append(f"{doing[0]}: {error}")
     except Exception as error:
         told = str(error) if isinstance(error, CudnnError) else traceback.format_exc(-3)
         outcome.wrong.append(f"{doing[0]}: {told}")

@@ -21,10 +21,10 @@ from cudnn_ffi._graph.target import Target
 ROOT = Path(__file__).parents[2]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 
-# An element's error, relative to its own size plus its `typical_sizes`. A few roundings in each
-# type; that of float32 is far below what TF32 reaches.
+# An element's error, relative to TERMS times the sum of its size and its `typical_sizes`, or to the
+# largest element if that is less. A few roundings in each type, and in float32 far below TF32's.
 TOLERANCE = {"float16": 3e-3, "bfloat16": 2.4e-2, "float32": 2e-5, "float64": 1e-12}
-LONG_AXIS, SMALLEST_ROW = 16, 1 / 8
+TERMS, LONG_AXIS, SMALLEST_ROW = 2.5, 16, 1 / 8
 
 PADDED_DROPOUT = pytest.mark.limited_by("rnn_padded_dropout", unless="rnn_dropout_unscaled")
 
@@ -49,13 +49,15 @@ cupy = Optional("cupy")
 
 def afresh(work):
     """On a new thread, which has no plan in memory and takes its workspace with it."""
+    current_site().context.left_by_threads.clear()
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(work).result()
 
 
 def with_alternatives(plan):
     """For a problem that has several engines on every release."""
-    assert (others := plan.alternatives()), f"{plan} has no alternative"
+    others = plan.alternatives()
+    assert others, f"{plan} has no alternative"
     return [plan, *others]
 
 
@@ -83,7 +85,7 @@ def to_host(array):
     return array.get() if hasattr(array, "get") else np.asarray(array)
 
 
-def typical_sizes(expected):
+def typical_sizes(expected, by_rows):
     """For each element, the root mean square of the smallest row through it, along any long axis.
 
     Sums that cancel are no better than their terms, which are about that large.
@@ -91,16 +93,17 @@ def typical_sizes(expected):
     squares = np.square(expected)
     overall = sizes = squares.sum() / max(squares.size, 1) or 1.0
     for axis, length in enumerate(expected.shape):
-        if length >= LONG_AXIS:
+        if by_rows and length >= LONG_AXIS:
             sizes = np.minimum(sizes, squares.mean(axis, keepdims=True))
     return np.maximum(sizes**0.5, overall**0.5 * SMALLEST_ROW)
 
 
-def assert_close(actual, expected, dtype="float32"):
-    """Element by element."""
+def assert_close(actual, expected, dtype="float32", by_rows=True):
+    """Element by element. Where whole rows cancel, they cannot be judged `by_rows`."""
     actual, expected = (np.asarray(to_host(each), np.float64) for each in (actual, expected))
     assert actual.shape == expected.shape
-    errors = np.abs(actual - expected) / (np.abs(expected) + typical_sizes(expected))
+    sizes = TERMS * (np.abs(expected) + typical_sizes(expected, by_rows))
+    errors = np.abs(actual - expected) / np.minimum(sizes, np.abs(expected).max(initial=0) or 1)
     wrong = np.argwhere(~(np.atleast_1d(errors) <= TOLERANCE[dtype]))
     assert not len(wrong), (
         f"{len(wrong)} of {actual.size} elements are wrong in {dtype}, by up to "

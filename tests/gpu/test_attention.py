@@ -55,7 +55,8 @@ class Heads:
 
     def check_gradients(self, gradients):
         for name, gradient in gradients._asdict().items():
-            assert_close(gradient, self.host[name[1:]].grad, self.dtype)
+            # A query that attends to one key has a gradient that cancels to 0.
+            assert_close(gradient, self.host[name[1:]].grad, self.dtype, by_rows=False)
 
 
 @pytest.mark.parametrize("causal", [False, True])

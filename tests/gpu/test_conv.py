@@ -318,11 +318,11 @@ def test_deterministic_gradients_repeat_bit_for_bit(dtype, api):
         to_device(random(s), dtype) for s in ((16, 8, 33, 33), (8, 8, 5, 5), (16, 8, 15, 15))
     )
     keywords = {"stride": 2, "deterministic": True, "api": api}
-    for plan, other in (
-        (cudnn.conv_backward_data.plan(dy, w, x.shape, **keywords), w),
-        (cudnn.conv_backward_weights.plan(dy, x, w.shape, bias_gradient=True, **keywords), x),
-    ):
-        for each in with_alternatives(plan):
+    data = cudnn.conv_backward_data.plan(dy, w, x.shape, **keywords)
+    weights = cudnn.conv_backward_weights.plan(dy, x, w.shape, bias_gradient=True, **keywords)
+    # One legacy algorithm may be all that is deterministic for the weights.
+    for plans, other in ((with_alternatives(data), w), ([weights, *weights.alternatives()], x)):
+        for each in plans:
             runs = (each(dy, other) for _ in range(4))
             runs = [run if isinstance(run, tuple) else [run] for run in runs]
             assert len({b"".join(a.get().tobytes() for a in run) for run in runs}) == 1

@@ -195,7 +195,7 @@ def test_more_ties_than_float16_can_count():
     case.check(cudnn.reduce_backward, arguments, {"dx": np.full(x.shape, 1 / 32)})
 
 
-@pytest.mark.needs("attention")
+@pytest.mark.needs("attention", "bfloat16")
 def test_one_query_in_a_sequence_of_length_0():
     case = checked("bfloat16", engines=3)
     q, k, v = (case.normal((2, 1, length, 64)) for length in (1, 8, 8))
@@ -227,6 +227,14 @@ def test_a_gradient_after_a_norm():
     y = (normalised(x, (1,), False, 1e-5)[0] * scale).data / (1 + np.exp(-at.data))
     graph = graph_of(lambda g, x, scale, at: g.pointwise("softplus_bwd", g.rms_norm(x, scale), at))
     case.check(graph, {"x": x, "scale": scale, "at": at}, {"y": y})
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16"])
+def test_groups_of_17_channels_first(dtype):
+    case = checked(dtype, engines=8)
+    x, w = case.normal((2, 34, 24, 1)), case.normal((64, 17, 2, 2), 0.125)
+    geometry = {"stride": [2, 2], "padding": [(1, 1), (2, 1)], "dilation": [1, 1], "groups": 2}
+    case.check(cudnn.conv, {"x": x, "w": w, **geometry}, {"y": convolved(x, w, **geometry)})
 
 
 def test_a_product_after_a_convolution():

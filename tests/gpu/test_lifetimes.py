@@ -203,11 +203,11 @@ def a_hundred_thousand_calls():
 @scenario
 def a_thousand_threads():
     def call(_):
-        (thread := threading.Thread(target=cudnn.conv, args=(x, w), kwargs={"out": y})).start()
+        (thread := threading.Thread(target=cudnn.conv, args=(x, w), kwargs=keywords)).start()
         thread.join()
 
     x, w = ours()
-    y = cudnn.conv(x, w)
+    keywords = {"out": cudnn.conv(x, w), "api": "legacy"}
     assert_flat(call, 200, 1000)
 
 

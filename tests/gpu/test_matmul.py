@@ -2,7 +2,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
-from tests.gpu.support import assert_close, functional, has_fault, leaf, random, torch
+from tests.gpu.support import assert_close, functional, leaf, random, torch
 
 
 def check(a_shape, b_shape, dtype, activation=None, has_bias=False):
@@ -58,8 +58,7 @@ def test_transposed_and_sliced_views():
     plan = cudnn.matmul.plan(x[:, 32:], w.T)
     expected = x[:, 32:].cpu().double() @ w.T.cpu().double()
     assert_close(plan(x[:, 32:], w.T), expected, "float16")
-    if cudnn.load().features.matmul and not has_fault("matmul_row_gaps"):
-        assert " + " not in plan.engine
+    assert (" + " not in plan.engine) == (plan.api == "graph")
     expected = x[:, 1::2].cpu().double() @ w.T.cpu().double()
     assert_close(cudnn.matmul(x[:, 1::2], w.T), expected, "float16")
 

@@ -157,6 +157,11 @@ def test_an_older_release_has_no_flash_gradient_with_lengths(h100):
         forward.backward()
 
 
+def test_no_compiled_engine_takes_a_lone_grouped_convolution(h100):
+    plan = cudnn.conv.plan(half(2, 34, 24, 1), half(64, 17, 2, 2), padding=1, groups=2, device=h100)
+    assert not any(each._engine.is_compiled for each in (plan, *plan.alternatives()))
+
+
 def test_a_selected_constant_is_noticed(h100):
     def is_ruled_out(compute):
         graph = graph_of(Case([single(8, 64)], compute).plan(device=h100))

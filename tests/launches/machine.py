@@ -3,11 +3,13 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import os
 
 import numpy as np
 
 from cudnn_ffi._cuda import devices, driver, site
+from cudnn_ffi._cuda.context import current_context
 from cudnn_ffi._graph.driver_stub import provide_driver
 from tests.launches.driver import GLOBAL, Address, Driver
 from tests.launches.recorder import Recorder
@@ -44,6 +46,8 @@ class Machine:
         self.cudnn.faults.clear()
         devices.describe_device.cache_clear()
         site.local.site, site.local.sites = None, {}
+        gc.collect()
+        current_context().left_by_threads.clear()
 
     def array(self, spec, stream=None):
         shift = spec.alignment % 16

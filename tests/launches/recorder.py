@@ -1,7 +1,7 @@
 """The real cuDNN, less the functions that need a GPU: those are written down as they arrive in C.
 
 Descriptors are real, and so are the graph API's heuristics, for a recorded H100. No engine is
-compiled. Queries that only a GPU can answer get a fixed size and a fixed algorithm.
+compiled. Queries that only a GPU can answer get a fixed size and a fixed ranking.
 """
 
 import itertools
@@ -81,7 +81,8 @@ class Recorder:
 
     def _answer(self, library, name, types, arguments):
         if name.endswith("Algorithm_v7"):
-            arguments[-2][0], arguments[-1][0].algo = 1, 1
+            *_, count, ranking = arguments
+            count[0], ranking[0].algo, ranking[1].algo = 2, 1, 0
         elif name == "cudnnRestoreDropoutDescriptor":
             self._descriptors[_number(library, arguments[0])].drawn_from = arguments[3]
         elif name in ("cudnnGetRNNWeightSpaceSize", "cudnnGetRNNParamsSize"):

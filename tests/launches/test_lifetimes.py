@@ -9,7 +9,6 @@ import tracemalloc
 import pytest
 
 import cudnn_ffi as cudnn
-from cudnn_ffi._cuda.site import current_site
 from tests.launches.test_calls import W, X, ours
 
 
@@ -72,7 +71,6 @@ def test_a_handle_that_is_used_again_forgets_its_stream(gpu):
     ("free", "error"), [(1 << 20, MemoryError), (1 << 33, cudnn.InternalError)]
 )
 def test_a_full_gpu_is_named_when_cudnn_cannot_start(gpu, free, error):
-    current_site().context.spare_handles.clear()
     gpu.driver.free_memory = free
     gpu.cudnn.faults["cudnnCreate"] = lambda _: cudnn.load().raw.CUDNN_STATUS_INTERNAL_ERROR
     with pytest.raises(error):
@@ -95,7 +93,6 @@ def test_a_full_gpu_is_named_when_tuning(gpu):
 
 
 def test_a_gpu_that_the_release_has_dropped(gpu):
-    current_site().context.spare_handles.clear()
     gpu.driver.capability = 61
     with pytest.raises(cudnn.NotSupportedError, match=r"not 6\.1.*nvidia-cudnn-cu12==9\.10\.2"):
         cudnn.softmax(*ours(8))

@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 
-from cudnn_ffi._cuda.spec import FULL_ALIGNMENT, is_dense
+from cudnn_ffi._cuda.spec import FULL_ALIGNMENT
 from cudnn_ffi._descriptors.geometry import Geometry
 from cudnn_ffi._graph.description import Description
 from cudnn_ffi._ops.convolution.methods import in_graph
@@ -82,8 +82,7 @@ def _matrices(
 ) -> Iterator[Operand]:
     """The operand with each group of axes as one; a copy unless rows or columns have no gaps."""
     view = merged(operand, groups)
-    is_usable = view and 1 in view.strides[1:] and view.spec.alignment == FULL_ALIGNMENT
-    if view and is_usable and (is_dense(view.spec) or not program.has_fault("matmul_row_gaps")):
+    if view and 1 in view.strides[1:] and view.spec.alignment == FULL_ALIGNMENT:
         yield view
         return
     axes = [axis for group in groups for axis in group]
