@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import cudnn_ffi as cudnn
 from tests.gpu.support import PADDED_DROPOUT, ROOT, run_python
 
 PROGRAMS = {
@@ -21,7 +22,8 @@ MARKS = {
 
 @pytest.mark.parametrize("page", [pytest.param(p, marks=MARKS.get(p, ())) for p in PROGRAMS])
 def test_the_code_runs(page, monkeypatch, tmp_path):
-    for module in re.findall(r"(?m)^import (pycuda|cupy)", PROGRAMS[page]):
+    cudnn.load()  # first, or PyTorch's copy would be the one in this process
+    for module in re.findall(r"(?m)^import (pycuda|cupy|torch)", PROGRAMS[page]):
         pytest.importorskip(module)
     monkeypatch.chdir(tmp_path)
     assert run_python(f"{PROGRAMS[page]}\nprint('the end')").endswith("the end\n")
