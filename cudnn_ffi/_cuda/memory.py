@@ -28,8 +28,7 @@ class Memory:
         self.size = size
         self.pointer = 0
         if size:
-            if context.lent:
-                context.catch_up()
+            context.take_back()
             self.pointer = _allocate(size)
             context.adopt(self, partial(driver.raw().cuMemFree_v2, self.pointer))
 

@@ -54,7 +54,7 @@ def foreign_capture(context: Context, stream: int) -> Capture:
     if status[0] != _ACTIVE:
         raise CaptureError("the capture of this stream has already failed: end it, and start anew")
     if (key := (serial[0], stream)) not in context.lent:
-        context.catch_up()
+        context.take_back()
         context.lent[key] = Capture(context, stream), _Lifetime(graph[0]).is_over
     capture: Capture = context.lent[key][0]
     return capture

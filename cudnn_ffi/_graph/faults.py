@@ -322,6 +322,12 @@ FAULTS = {
             and (offer.is_compiled or offer.engine == 73)
         ),
     ),
+    "dilated_legacy_gradient": Fault(
+        "The same by the legacy API, whose algorithms may pick those engines",
+        "The plainest algorithm, in float32",
+        "It never finishes in float16 with stride 4 and dilation 2, on 9.1.0 and 9.14",
+        since=(8,),
+    ),
     "wide_indices": Fault(
         "Tensors of 2^31 elements or more, depthwise convolutions among them",
         "They are split along the batch; a single sample that large is refused",
@@ -362,6 +368,11 @@ FAULTS = {
         _SEPARATE,
         "It writes past dq on 9.10.2",
         before=(9, 14),
+    ),
+    "attention_absent_statistics": Fault(
+        "The `logsumexp` of a query past its length, or with no key",
+        "A gradient by separate calls replaces NaN there",
+        "NaN on 9.1.0",
     ),
     "attention_one_causal_query": Fault(
         "Causal attention with one query",

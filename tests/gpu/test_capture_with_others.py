@@ -27,6 +27,7 @@ class Torch:
         return torch.cuda.stream(self.stream)
 
     def capture(self):
+        gc.collect()  # Other tests' PyCUDA arrays would be freed in the capture, and break it.
         return torch.cuda.graph(self.graph, stream=self.stream)
 
 
@@ -141,6 +142,19 @@ def test_pycuda_arrays_and_bound_calls_in_a_graph_of_pytorch():
     x.set(-x.get())
     library.replay(), library.wait()
     assert_close(y, -2 * Y)
+
+
+def test_a_compiled_plan_may_be_collected_in_a_graph_of_pytorch():
+    library, graph = Torch(), cudnn.Graph()
+    x = library.array(X)
+    afresh(lambda: graph.plan(abs(graph.input("x", x)) + 1)(x))
+    garbage = list(current_context().left_by_threads)
+    current_context().left_by_threads.clear()
+    with library.capture():
+        garbage.clear(), gc.collect()
+        y = cudnn.scale(x, 2)
+    library.replay()
+    assert_close(y, 2 * X)
 
 
 def the_first_call_of_a_process_is_captured():

@@ -218,6 +218,9 @@ def test_the_gradient_of_attention_with_lengths_stays_inside_dq():
     expected = dict(zip(("dq", "dk", "dv"), gradients([(y, dy)], q, k, v), strict=True))
     sizes = dict.fromkeys(expected, 1.5)
     case.check(cudnn.attention_backward, {"dy": dy, **arrays, **saved}, expected, sizes=sizes)
+    saved["logsumexp"].data[~np.broadcast_to(is_query[..., 0], (3, 3, 33))] = np.nan
+    arguments = {"dy": dy, **arrays, **saved, "api": "legacy"}
+    case.check(cudnn.attention_backward, arguments, expected, sizes=sizes)
 
 
 @pytest.mark.needs("runtime_fusion")
@@ -235,6 +238,18 @@ def test_groups_of_17_channels_first(dtype):
     x, w = case.normal((2, 34, 24, 1)), case.normal((64, 17, 2, 2), 0.125)
     geometry = {"stride": [2, 2], "padding": [(1, 1), (2, 1)], "dilation": [1, 1], "groups": 2}
     case.check(cudnn.conv, {"x": x, "w": w, **geometry}, {"y": convolved(x, w, **geometry)})
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_a_legacy_data_gradient_with_stride_4_and_dilation_2(layout, deterministic):
+    case = checked("float16", layout, engines=4)
+    x, w = case.normal((5, 8, 4, 17)), case.normal((8, 8, 2, 3), 0.15)
+    geometry = {"stride": [4, 4], "padding": [(2, 2)] * 2, "dilation": [2, 2], "groups": 1}
+    y = convolved(x, w, **geometry)
+    dy, keywords = case.normal(y.shape), {"api": "legacy", "deterministic": deterministic}
+    arguments = {"dy": dy, "w": w, "x_shape": x.shape, **geometry, **keywords}
+    case.check(cudnn.conv_backward_data, arguments, {"dx": gradients([(y, dy)], x)[0]})
 
 
 def test_a_product_after_a_convolution():

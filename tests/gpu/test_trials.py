@@ -1,5 +1,6 @@
 """Trials, on real engines that the tests sabotage after they have run."""
 
+import gc
 import json
 
 import numpy as np
@@ -142,6 +143,7 @@ def test_no_trial_runs_inside_a_capture(trials):
 def test_no_trial_runs_inside_a_capture_of_pytorch(trials):
     x = torch.ones(5, 43, device="cuda")
     y, stream, graph = torch.empty_like(x), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    gc.collect()  # or PyCUDA might free other tests' arrays in the capture
     with torch.cuda.graph(graph, stream=stream):
         cudnn.activation(x, "gelu", out=y)
     graph.replay()
@@ -153,6 +155,7 @@ def test_what_planning_releases_does_not_break_a_capture_of_pytorch(monkeypatch)
     x, stream, graph = torch.ones(7, 47, device="cuda"), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     y, garbage, default = cudnn.scale(x, 1.0), [cudnn.to_device(np.ones(9))], search.Search.default
     monkeypatch.setattr(search.Search, "default", lambda self: garbage.clear() or default(self))
+    gc.collect()  # or PyCUDA might free other tests' arrays in the capture
     with torch.cuda.graph(graph, stream=stream):
         cudnn.scale(x, 3.0, out=y)
     graph.replay()

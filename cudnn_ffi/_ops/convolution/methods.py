@@ -102,6 +102,8 @@ def _workspace(program: Program, job: Job, conv: Any, name: str, number: int) ->
 
 
 def in_legacy(program: Program, job: Job, layout: str) -> None:
+    is_dilated_gradient = job.form == DATA and job.geometry.is_strided_and_dilated
+    program.avoid("dilated_legacy_gradient", is_dilated_gradient)
     _avoid_large_volumes(program, job)
     conv = _descriptor(program, job)
     program.choose(

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cudnn_ffi import enums
+from cudnn_ffi._descriptors.arithmetic import NumbersFirstDescriptor
 from cudnn_ffi._ops.convolution.methods import in_plainest
 from cudnn_ffi._ops.core.operand import Operand
 from cudnn_ffi._ops.core.program import Program, unsupported
@@ -67,6 +68,10 @@ class Scores:
     def backward(self) -> None:
         program, algebra = self._program, self._algebra
         dy, logsumexp = program["dy"], program.dense(program["logsumexp"]).unsqueeze(3)
+        if self._live and program.has_fault("attention_absent_statistics"):
+            logsumexp = algebra.op(
+                "min", logsumexp, algebra.constant(_FAR), kind=NumbersFirstDescriptor
+            )
         overlap = algebra.scratch(logsumexp.shape)
         reduce_into(program, "sum", algebra.op("mul", dy, program["y"]), overlap)
         dk, dv = algebra.scratch(self._k.shape), algebra.scratch(self._v.shape)

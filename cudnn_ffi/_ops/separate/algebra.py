@@ -45,6 +45,7 @@ class Algebra:
         *,
         out: Operand | None = None,
         accumulate: bool = False,
+        kind: type[OpTensorDescriptor] = OpTensorDescriptor,
     ) -> Operand:
         """op(alpha * a, beta * b)."""
         b = b or a
@@ -53,7 +54,7 @@ class Algebra:
             a, b, alpha, beta = b, a, beta, alpha
         if a.shape != out.shape:
             a = self.broadcast(a, self.scratch(out.shape))
-        descriptor = OpTensorDescriptor(op, out.dtype, library=self.program.library)
+        descriptor = kind(op, out.dtype, library=self.program.library)
         for y, left, right in pieces(out, a, b):
             self.program.call(
                 "cudnnOpTensor", descriptor, alpha, left, beta, right, float(accumulate), y

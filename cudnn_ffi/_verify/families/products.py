@@ -32,6 +32,7 @@ def matmul(case: Case) -> None:
     activation = case.pick(None, None, "relu", case.pick("sigmoid", "tanh", "elu", "swish", "gelu"))
     if activation == "relu":  # exact sums, which no rounding takes past the kink
         inputs = {name: case.tensor(np.sign(each.data) / 2) for name, each in inputs.items()}
+        inputs["a"].data[..., 0] /= 2  # so that none is 0, which an FFT would round either way
     linear = inputs["a"] @ inputs["b"] + inputs.get("bias", 0)
     y, dy = activated(linear, activation), case.normal(linear.shape)
     arguments = {**inputs, "activation": activation}
