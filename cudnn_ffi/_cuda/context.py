@@ -9,7 +9,6 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
@@ -32,7 +31,7 @@ class Context:
         self._serial = allocation_at(self._marker).serial
         self._lock = threading.RLock()  # a finalizer may interrupt its holder
         self._captures = 0
-        self._postponed: deque[Callable[[], object]] = deque()
+        self._postponed: list[Callable[[], object]] = []
         self.left_by_threads: list[Any] = []  # the handles and engines of those that ended
         # What other libraries' graphs use, each with the way to ask whether they are done with it.
         self.lent: dict[Hashable, tuple[Any, Callable[[], bool]]] = {}
@@ -63,10 +62,6 @@ class Context:
         """Call `release` in this context once `owner` is collected, or the result is called."""
         return Finalizer(owner, partial(self._release, release))
 
-    def adopt_code(self, owner: object, release: Callable[[], object]) -> Finalizer:
-        """As `adopt`, but left to `catch_up`: unloading could break another library's capture."""
-        return Finalizer(owner, partial(self._postponed.append, release))
-
     def _release(self, release: Callable[[], object]) -> None:
         if not self.is_alive():
             return
@@ -90,17 +85,13 @@ class Context:
         with self._lock:
             self._captures -= 1
 
-    def take_back(self) -> None:
-        """Let go of what was lent to graphs that are gone."""
+    def catch_up(self) -> None:
+        """Release what was postponed or is no longer lent, unless releases are still held."""
         for key, (_, is_returned) in list(self.lent.items()):
             if is_returned():
                 del self.lent[key]
-
-    def catch_up(self) -> None:
-        """Release what was postponed, unless releases are still held."""
-        self.take_back()
         with self._lock:
-            postponed = [self._postponed.popleft() for _ in range(len(self._postponed))]
+            postponed, self._postponed = self._postponed, []
         for release in postponed:
             self._release(release)
 

@@ -28,7 +28,8 @@ class Memory:
         self.size = size
         self.pointer = 0
         if size:
-            context.take_back()
+            if context.lent:
+                context.catch_up()
             self.pointer = _allocate(size)
             context.adopt(self, partial(driver.raw().cuMemFree_v2, self.pointer))
 

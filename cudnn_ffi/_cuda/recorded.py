@@ -52,9 +52,13 @@ def foreign_capture(context: Context, stream: int) -> Capture:
     status, serial, graph = ffi.new("int *"), ffi.new("uint64_t *"), ffi.new("CUgraph *")
     driver.call("cuStreamGetCaptureInfo_v2", stream, status, serial, graph, ffi.NULL, ffi.NULL)
     if status[0] != _ACTIVE:
-        raise CaptureError("the capture of this stream has already failed: end it, and start anew")
+        raise CaptureError(
+            "the capture of this stream has already failed, as a strict one does when any thread "
+            "frees memory or waits. Start anew after gc.collect() and one such call; give "
+            'torch.cuda.graph capture_error_mode="thread_local"'
+        )
     if (key := (serial[0], stream)) not in context.lent:
-        context.take_back()
+        context.catch_up()
         context.lent[key] = Capture(context, stream), _Lifetime(graph[0]).is_over
     capture: Capture = context.lent[key][0]
     return capture

@@ -92,7 +92,7 @@ class BackendDescriptor(Descriptor):
         """Leave destruction to the handle's context, and keep the handle alive until then."""
         self._destroy.detach()
         destroy, pointer = self.library.raw.cudnnBackendDestroyDescriptor, self._handle
-        self._destroy = handle.context.adopt_code(self, lambda: (destroy(pointer), handle))
+        self._destroy = handle.context.adopt(self, lambda: (destroy(pointer), handle))
 
     def _types(self, kind: type) -> tuple[int, str]:
         """The attribute type and the C type for values of a Python type."""

@@ -478,6 +478,11 @@ FAULTS = {
         "It is put together from other calls",
         "Its running sum cancels on 9.19: 0.806 for 0.595",
     ),
+    "divisive_temporaries": Fault(
+        "`divisive_norm` and its gradient in float16, whose temporaries are as narrow",
+        "They run on float32 copies",
+        "1.035 for 1.028 on 9.1.0",
+    ),
     "even_divisive_window": Fault(
         "The gradient of `divisive_norm` with an even window", "Refused", "Wrong values on 9.19"
     ),

@@ -16,6 +16,8 @@ from tests.gpu.test_arrays import W, X, Y, to_pycuda, upload
 
 
 class Torch:
+    mode = "thread_local"  # as strict with us, but other libraries have threads in this process
+
     def __init__(self):
         self.module, self.stream, self.graph = torch, torch.cuda.Stream(), torch.cuda.CUDAGraph()
         self.replay, self.wait = self.graph.replay, torch.cuda.synchronize
@@ -28,7 +30,7 @@ class Torch:
 
     def capture(self):
         gc.collect()  # Other tests' PyCUDA arrays would be freed in the capture, and break it.
-        return torch.cuda.graph(self.graph, stream=self.stream)
+        return torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode=self.mode)
 
 
 class CuPy:
@@ -160,6 +162,7 @@ def test_a_compiled_plan_may_be_collected_in_a_graph_of_pytorch():
 def the_first_call_of_a_process_is_captured():
     cudnn.load()
     library = Torch()
+    library.mode = "global"
     x, w = library.array(X), library.array(W)
     with library.capture():
         y = cudnn.conv(x, w)

@@ -15,6 +15,7 @@ from cudnn_ffi._verify.families.sequences import negative_log_likelihood, unroll
 from cudnn_ffi._verify.families.windows import local_norm, pooled
 from cudnn_ffi._verify.running import Arena, plans
 from cudnn_ffi._verify.tape import Tensor, concatenate, gradients
+from cudnn_ffi._verify.worker import run_case
 from tests.gpu.support import afresh, has_fault, torch
 
 ALL_ENGINES = 500
@@ -250,6 +251,11 @@ def test_a_legacy_data_gradient_with_stride_4_and_dilation_2(layout, determinist
     dy, keywords = case.normal(y.shape), {"api": "legacy", "deterministic": deterministic}
     arguments = {"dy": dy, "w": w, "x_shape": x.shape, **geometry, **keywords}
     case.check(cudnn.conv_backward_data, arguments, {"dx": gradients([(y, dy)], x)[0]})
+
+
+def test_a_float16_gradient_of_divisive_norm_that_cancels():
+    outcome = run_case(Arena(), "local_norm", 869271, 241)
+    assert outcome.right and not outcome.wrong
 
 
 def test_a_product_after_a_convolution():

@@ -144,7 +144,7 @@ def test_no_trial_runs_inside_a_capture_of_pytorch(trials):
     x = torch.ones(5, 43, device="cuda")
     y, stream, graph = torch.empty_like(x), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     gc.collect()  # or PyCUDA might free other tests' arrays in the capture
-    with torch.cuda.graph(graph, stream=stream):
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         cudnn.activation(x, "gelu", out=y)
     graph.replay()
     assert_close(y, np.full(x.shape, 0.84134475))
@@ -156,7 +156,7 @@ def test_what_planning_releases_does_not_break_a_capture_of_pytorch(monkeypatch)
     y, garbage, default = cudnn.scale(x, 1.0), [cudnn.to_device(np.ones(9))], search.Search.default
     monkeypatch.setattr(search.Search, "default", lambda self: garbage.clear() or default(self))
     gc.collect()  # or PyCUDA might free other tests' arrays in the capture
-    with torch.cuda.graph(graph, stream=stream):
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         cudnn.scale(x, 3.0, out=y)
     graph.replay()
     assert not garbage

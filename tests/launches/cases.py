@@ -68,7 +68,7 @@ OPERATIONS = {
     "reduce, indices": {"x": PLANES, "op": "max", "axis": (2, 3), "indices": True},
     "reduce, mean": {"x": PLANES, "op": "mean", "axis": 0},
     "local_response_norm": {"x": single(2, 5, 3), **NEIGHBOURS, "window": 4},
-    "divisive_norm": {"x": PLANES, "means": PLANES, **NEIGHBOURS},
+    "divisive_norm": {"x": half(2, 3, 6, 4), "means": half(2, 3, 6, 4), **NEIGHBOURS},
     "affine_grid": {"theta": single(2, 2, 3), "size": (5, 4)},
     "grid_sample": {"x": PLANES, "grid": single(2, 5, 4, 2)},
     "matmul": {"a": half(2, 8, 16), "b": half(16, 24), "bias": half(24), "activation": "relu"},

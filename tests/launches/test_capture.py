@@ -7,7 +7,6 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import DeviceArray, TensorSpec
-from cudnn_ffi._cuda.context import current_context
 from tests.launches.machine import address_of
 from tests.launches.test_calls import APIS, W, X, Y, arrays_and_workspace, ours, ways_to_call
 
@@ -58,17 +57,6 @@ def test_a_first_call_allocates_and_frees_without_breaking_the_capture(gpu):
         garbage.clear()
     churn(gpu, stream)
     assert len(graph.launches) == 2 and gpu.is_allocated(graph.launches)
-
-
-def test_compiled_code_is_unloaded_only_outside_a_capture(gpu):
-    context, unloaded, stream = current_context(), [], gpu.driver.stream()
-    (x,) = ours(8)
-    with gpu.foreign_capture(stream):
-        context.adopt_code(set(), lambda: unloaded.append(True))
-        cudnn.softmax(x, stream=stream)
-    assert not unloaded
-    cudnn.softmax(*ours(9))
-    assert unloaded
 
 
 def test_a_call_joins_the_capture_of_any_of_its_arrays(gpu):

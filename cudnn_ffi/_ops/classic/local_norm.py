@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from cudnn_ffi import enums
 from cudnn_ffi._cuda.arrays import Array
+from cudnn_ffi._cuda.dtypes import HALVES
 from cudnn_ffi._cuda.spec import TensorSpec, like
 from cudnn_ffi._descriptors.lrn import LRNDescriptor, Neighbourhood
 from cudnn_ffi._descriptors.pooling import PoolingDescriptor
@@ -127,7 +128,8 @@ def _in_space(
         settings = settings._replace(alpha=settings.alpha * settings.window)
     descriptor, mode = _descriptor(program, settings), enums.DivNormMode.PRECOMPUTED_MEANS
     count = len(inputs.split())
-    with staged(program, inputs, outputs, widen=BFLOAT16) as operands:
+    narrow = HALVES if program.has_fault("divisive_temporaries") else BFLOAT16
+    with staged(program, inputs, outputs, widen=narrow) as operands:
         temporaries = [program.scratch(operands[0].shape, operands[0].dtype) for _ in range(2)]
         full = (operand and with_rank(operand, 4) for operand in (*temporaries, *operands))
         for first, second, *part in program.batches(*full, most=MOST_ROWS):
