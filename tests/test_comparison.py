@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cudnn_ffi._cuda.dtypes import decode, encode
+from cudnn_ffi._tensors.dtypes import decode, encode
 from tests.gpu.support import FLOATS, assert_close, random
 
 

@@ -15,7 +15,8 @@ from tools import api_reference
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-LAYERS = ["_abi", "_loader", "enums", "_arguments", "_cuda", "_descriptors", "_graph", "_ops"]
+LAYERS = ["_abi", "_loader", "enums", "_arguments", "_tensors", "_cuda", "_descriptors"]
+LAYERS += ["_backend", "_planning", "_calling", "_ops", "_graph"]
 LAYERS += ["__init__", "_verify", "_cli", "__main__"]
 
 

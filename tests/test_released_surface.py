@@ -7,6 +7,7 @@ import contextlib
 import inspect
 import io
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import cudnn_ffi as cudnn
 from cudnn_ffi._cli import main
 from cudnn_ffi._loader import catalog
 from cudnn_ffi._loader.features import FEATURES
-from cudnn_ffi._ops.core.problem import Keywords
+from cudnn_ffi._planning.problem import Keywords
 
 DATA = Path(__file__).parent / "data"
 
@@ -83,6 +84,16 @@ def test_nothing_of_a_release_is_gone(path):
     # What is new on a released function must not be required.
     required = (re.fullmatch(r"([\w.]+)\((\d+: )?\w+\)", fact) for fact in now - released)
     assert not [match[0] for match in required if match and match[1] in released]
+
+
+def test_pickles_of_the_first_release_open():
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer))"
+    stored = (DATA / "pickles-0.1.0.txt").read_bytes()
+    shown = subprocess.check_output([sys.executable, "-c", code], input=stored).decode()
+    assert shown.startswith(
+        "[TensorSpec((2, 3, 4), 'float16', layout='NHWC'), Results(y=1, mean=2), "
+        "<DeviceRecord of NVIDIA H100 80GB HBM3 for cuDNN 9.19.0>, RNN(cell='gru'"
+    )
 
 
 if __name__ == "__main__":

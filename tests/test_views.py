@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 from cudnn_ffi import TensorSpec
+from cudnn_ffi._calling.overlap import check_overlap
 from cudnn_ffi._cuda import arrays
-from cudnn_ffi._cuda.spec import has_layout, is_dense, like
-from cudnn_ffi._ops.core.kernels import Addresses
-from cudnn_ffi._ops.core.operand import Operand
-from cudnn_ffi._ops.core.overlap import check_overlap
-from cudnn_ffi._ops.fusions.staging import merged
+from cudnn_ffi._ops.graph_staging import merged
+from cudnn_ffi._planning.calls import Addresses
+from cudnn_ffi._tensors.spec import has_layout, is_dense, like
+from cudnn_ffi._tensors.view import Operand
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 MEMORY = np.zeros(1 << 20, np.uint8)

@@ -5,8 +5,8 @@ python -m tools.fault_table
 
 from pathlib import Path
 
-from cudnn_ffi._graph.fault import Fault
-from cudnn_ffi._graph.faults import FAULTS
+from cudnn_ffi._backend.fault import Fault
+from cudnn_ffi._backend.faults import FAULTS
 
 PAGE = Path(__file__).parent.parent / "docs" / "faults.md"
 START = "## By generation of GPU"

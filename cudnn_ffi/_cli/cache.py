@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from cudnn_ffi._ops.core import disk_cache
+    from cudnn_ffi._planning import disk_cache
 
     try:
         if args.clear:

@@ -91,7 +91,7 @@ def _tested_releases() -> list[str]:
 
 def _limits(version: str, devices: list[dict[str, Any]]) -> list[str]:
     """The rows of the table of faults that come with a generation of GPU."""
-    from cudnn_ffi._graph.faults import FAULTS
+    from cudnn_ffi._backend.faults import FAULTS
 
     rows = [row for row in FAULTS.values() if row.gpus and row.is_in(parse(version))]
     found = (

@@ -11,9 +11,9 @@ import numpy as np
 
 from cudnn_ffi._cuda import device_array, dlpack
 from cudnn_ffi._cuda.device_array import DeviceArray
-from cudnn_ffi._cuda.dtypes import DATA_TYPES, dtype_name, numpy_dtype
-from cudnn_ffi._cuda.spec import TensorSpec, alignment_of, has_layout, memory_order
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM, stream_handle
+from cudnn_ffi._tensors.dtypes import DATA_TYPES, dtype_name, numpy_dtype
+from cudnn_ffi._tensors.spec import TensorSpec, alignment_of, has_layout, memory_order
 
 Array: TypeAlias = Any
 """A GPU array of any supported library; where only a plan is made, also a `TensorSpec`."""

@@ -11,9 +11,9 @@ from cudnn_ffi._arguments import Ints, integers
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.context import current_context
 from cudnn_ffi._cuda.driver import CaptureError, ffi
-from cudnn_ffi._cuda.dtypes import decode, encode
 from cudnn_ffi._cuda.memory import Memory
-from cudnn_ffi._cuda.spec import TensorSpec, has_layout, memory_order
+from cudnn_ffi._tensors.dtypes import decode, encode
+from cudnn_ffi._tensors.spec import TensorSpec, has_layout, memory_order
 
 
 class DeviceArray:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from cudnn_ffi._arguments import choice, flag
-from cudnn_ffi._cuda.dtypes import FLOATS, compute_dtype
 from cudnn_ffi._descriptors.base import Descriptor, dtype_among
 from cudnn_ffi._loader import Library
+from cudnn_ffi._tensors.dtypes import FLOATS, compute_dtype
 
 BINARY_OPS = ("add", "mul", "min", "max")
 UNARY_OPS = ("sqrt", "not")

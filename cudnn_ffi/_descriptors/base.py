@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar, NoReturn, TypeVar
 
-from cudnn_ffi._cuda.dtypes import DATA_TYPES, HALVES, dtype_name
 from cudnn_ffi._cuda.finalizer import Finalizer
 from cudnn_ffi._loader import Library, load
+from cudnn_ffi._tensors.dtypes import DATA_TYPES, HALVES, dtype_name
 
 MAX_RANK = 8  # CUDNN_DIM_MAX
 

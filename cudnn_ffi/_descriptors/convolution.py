@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from cudnn_ffi._arguments import Ints, flag, integers, is_sequence, per_axis
-from cudnn_ffi._cuda.dtypes import compute_dtype, dtype_name
 from cudnn_ffi._descriptors.base import Descriptor, check_descriptor
 from cudnn_ffi._descriptors.geometry import Geometry
 from cudnn_ffi._descriptors.tensor import FilterDescriptor, TensorDescriptor
 from cudnn_ffi._loader import Library
+from cudnn_ffi._tensors.dtypes import compute_dtype, dtype_name
 
 _MAX_AXES = 3
 

@@ -7,10 +7,10 @@ from cudnn_ffi._cuda.arrays import Array, kind_of, spec_of
 from cudnn_ffi._cuda.device_array import DeviceArray
 from cudnn_ffi._cuda.memory import check_reachable
 from cudnn_ffi._cuda.site import Handle, current_site
-from cudnn_ffi._cuda.spec import TensorSpec
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM
 from cudnn_ffi._descriptors.base import Descriptor
 from cudnn_ffi._loader import Library
+from cudnn_ffi._tensors.spec import TensorSpec
 
 
 def checked_probability(probability: object) -> float:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from cudnn_ffi._arguments import INT32_MAX, Ints, choice, flag, integers
-from cudnn_ffi._cuda.dtypes import FLOATS, compute_dtype
 from cudnn_ffi._cuda.site import current_site
 from cudnn_ffi._descriptors.base import Descriptor, check_descriptor, dtype_among, dtype_of
 from cudnn_ffi._descriptors.dropout import DropoutDescriptor
 from cudnn_ffi._descriptors.rnn_model import RNN, check_model
 from cudnn_ffi._loader import Library
+from cudnn_ffi._tensors.dtypes import FLOATS, compute_dtype
 
 ALGORITHMS = "standard", "persist_static", "persist_static_small_h"
 MAX_STEPS = 65535

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from cudnn_ffi._arguments import INT32_MAX, Ints, integers
-from cudnn_ffi._cuda.spec import TensorSpec, layout_name, preferred_layout
 from cudnn_ffi._descriptors.base import MAX_RANK, VECTOR_TYPES, Descriptor, dtype_of
 from cudnn_ffi._loader import Library, NotSupportedError
+from cudnn_ffi._tensors.spec import TensorSpec, layout_name, preferred_layout
 
 MIN_RANK = 4  # lower ranks get trailing axes of size 1, as most of cuDNN needs
 VECTORISED = "NCHW_VECT_C"

@@ -6,12 +6,12 @@ import math
 from typing import NamedTuple, get_type_hints
 
 from cudnn_ffi._arguments import INT32_MAX, Ints, integers, is_sequence, per_axis
-from cudnn_ffi._cuda.spec import layout_name
 from cudnn_ffi._descriptors.base import MAX_RANK, Descriptor, check_descriptor, chosen_library
 from cudnn_ffi._descriptors.convolution import ConvolutionDescriptor
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._descriptors.tensor import MIN_RANK, VECTORISED, FilterDescriptor, TensorDescriptor
 from cudnn_ffi._loader import Library
+from cudnn_ffi._tensors.spec import layout_name
 
 
 class Rearrangement(NamedTuple):

@@ -1,1 +1,1 @@
-"""cuDNN's backend (graph) API: describe a computation, lower it, and pick engines."""
+"""The public `Graph`."""

@@ -1,1 +1,1 @@
-"""Array-level operations, one file per family, on the machinery in `core`."""
+"""Operations, by subject."""

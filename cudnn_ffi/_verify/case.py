@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cudnn_ffi._cuda.dtypes import FLOATS, decode, encode
-from cudnn_ffi._cuda.spec import FULL_ALIGNMENT, TensorSpec, dense_strides
+from cudnn_ffi._tensors.dtypes import FLOATS, decode, encode
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, dense_strides
 from cudnn_ffi._verify.tape import Data, Tensor
 
 _T = TypeVar("_T")

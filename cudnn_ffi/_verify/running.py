@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from cudnn_ffi._calling.plan import Plan
 from cudnn_ffi._cuda import driver
-from cudnn_ffi._cuda.dtypes import decode, encode
 from cudnn_ffi._cuda.guarded import POISON, Guarded
 from cudnn_ffi._cuda.site import current_site
-from cudnn_ffi._cuda.spec import FULL_ALIGNMENT, TensorSpec
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM
-from cudnn_ffi._ops.core.plan import Plan
+from cudnn_ffi._tensors.dtypes import decode, encode
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
 from cudnn_ffi._verify.case import Call, Results
 from cudnn_ffi._verify.tape import Data, Tensor
 

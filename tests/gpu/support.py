@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import cudnn_ffi as cudnn
-from cudnn_ffi._cuda.dtypes import decode, encode
+from cudnn_ffi._backend.target import Target
 from cudnn_ffi._cuda.site import current_site
-from cudnn_ffi._graph.target import Target
+from cudnn_ffi._tensors.dtypes import decode, encode
 
 ROOT = Path(__file__).parents[2]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]

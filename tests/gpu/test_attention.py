@@ -3,8 +3,8 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
-from cudnn_ffi._graph import engines
-from cudnn_ffi._ops.core import search
+from cudnn_ffi._backend import engines
+from cudnn_ffi._planning import search
 from tests.gpu.support import afresh, assert_close, has_fault, leaf, random, torch
 
 pytestmark = pytest.mark.needs("attention", "bfloat16")

@@ -102,7 +102,7 @@ def test_a_product_plus_an_addend(shape, step):
     ids=str,
 )
 def test_pooling(shape, dtype, window, api, operation, monkeypatch):
-    monkeypatch.setattr("cudnn_ffi._ops.core.tuning._CANDIDATES_OF_A_FALLBACK", 2)
+    monkeypatch.setattr("cudnn_ffi._planning.tuning._CANDIDATES_OF_A_FALLBACK", 2)
     case, axes = checked(dtype, "NHWC", engines=2), len(shape) - 2
     x = case.normal(shape)
     y = pooled(x, operation is cudnn.max_pool, [window] * axes, [window] * axes, [0] * axes)

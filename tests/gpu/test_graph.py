@@ -5,7 +5,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
-from cudnn_ffi._ops.fusions import modes
+from cudnn_ffi._graph import modes
 from tests.gpu.support import assert_close, functional, leaf, random, to_host, torch
 from tests.graph.cases import CASES, Case, single
 

@@ -3,7 +3,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import RNN, to_device
-from cudnn_ffi._cuda.dtypes import decode, encode
+from cudnn_ffi._tensors.dtypes import decode, encode
 from tests.gpu.support import FLOATS, PADDED_DROPOUT, assert_close, leaf, random, torch
 
 CELLS = ["relu", "tanh", "lstm", "gru"]

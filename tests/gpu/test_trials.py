@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import cudnn_ffi as cudnn
+from cudnn_ffi._backend import faults
+from cudnn_ffi._backend.fault import Fault
 from cudnn_ffi._cuda import driver
-from cudnn_ffi._graph import faults
-from cudnn_ffi._graph.fault import Fault
-from cudnn_ffi._ops.core import engine, search, trial
+from cudnn_ffi._planning import executable as engine
+from cudnn_ffi._planning import search, trial
 from tests.gpu.support import afresh, assert_close, random, torch
 from tests.gpu.test_arrays import W, X, Y, upload
 from tests.gpu.test_tuning import tune_afresh
@@ -99,7 +100,7 @@ def test_the_verdict_is_kept(work, trials):
 def test_an_entry_without_a_verdict_stays_if_it_passes(
     is_right, plan_cache, trials, sabotage, monkeypatch
 ):
-    monkeypatch.setattr("cudnn_ffi._ops.core.tuning.fastest", lambda search: search.default())
+    monkeypatch.setattr("cudnn_ffi._planning.tuning.fastest", lambda search: search.default())
     first = tune_afresh()
     (path,) = plan_cache.iterdir()
     entry = json.loads(path.read_text())

@@ -8,7 +8,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi._cuda import driver
-from cudnn_ffi._ops.core import search, tuning
+from cudnn_ffi._planning import search, tuning
 from tests.gpu.support import afresh, assert_close
 from tests.gpu.test_arrays import W, X, Y, upload
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import cudnn_ffi as cudnn
-from cudnn_ffi._ops.core.operand import Operand
-from cudnn_ffi._ops.fusions.arrangement import as_matrices, as_pixels
+from cudnn_ffi._graph.arrangement import as_matrices, as_pixels
+from cudnn_ffi._tensors.view import Operand
 from tests.graph.cases import half, image, single
 
 

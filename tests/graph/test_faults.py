@@ -9,12 +9,12 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
-from cudnn_ffi._graph.fault import Offer
-from cudnn_ffi._graph.faults import FAULTS
-from cudnn_ffi._graph.target import Target
-from cudnn_ffi._ops.core import planner
-from cudnn_ffi._ops.core.engine import Choice
-from cudnn_ffi._ops.core.steps import Saved
+from cudnn_ffi._backend.fault import Offer
+from cudnn_ffi._backend.faults import FAULTS
+from cudnn_ffi._backend.target import Target
+from cudnn_ffi._planning import planner
+from cudnn_ffi._planning.executable import Choice
+from cudnn_ffi._planning.steps import Saved
 from tests.graph.cases import Case, half, image, single
 from tools import fault_table
 

@@ -73,7 +73,7 @@ def test_older_releases_cannot_plan_for_a_record(library_file):
 def test_without_a_driver_or_a_stub_the_error_says_what_to_install(library_file):
     code = """
         import sys, cudnn_ffi as cudnn
-        from cudnn_ffi._graph import target
+        from cudnn_ffi._backend import target
         target.provide_driver = lambda: None
         q = cudnn.TensorSpec((1, 2, 64, 64), "float16")
         try:

@@ -8,9 +8,9 @@ import os
 
 import numpy as np
 
+from cudnn_ffi._backend.driver_stub import provide_driver
 from cudnn_ffi._cuda import devices, driver, site
 from cudnn_ffi._cuda.context import current_context
-from cudnn_ffi._graph.driver_stub import provide_driver
 from tests.launches.driver import GLOBAL, Address, Driver
 from tests.launches.recorder import Recorder
 

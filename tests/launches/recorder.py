@@ -11,8 +11,8 @@ import weakref
 from dataclasses import dataclass, field
 
 import cudnn_ffi as cudnn
+from cudnn_ffi._backend.descriptor import _ENUM_TYPES
 from cudnn_ffi._descriptors.base import Descriptor
-from cudnn_ffi._graph.backend import _ENUM_TYPES
 from tests.graph.conftest import RECORD
 from tests.launches.driver import FIRST_ADDRESS, Address
 

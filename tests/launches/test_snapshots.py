@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import cudnn_ffi as cudnn
-from cudnn_ffi._ops.core.operation import Operation
+from cudnn_ffi._calling.operation import Operation
 from tests.launches.cases import CASES
 from tests.launches.machine import in_words, the_machine
 from tests.processes import process_with_stub

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import cudnn_ffi as cudnn
-from cudnn_ffi._ops.core import tuning
+from cudnn_ffi._planning import tuning
 from tests.graph.cases import image
 
 ENTRIES = Path(__file__).parents[1] / "data" / "plan-cache-0.1.0"

@@ -8,7 +8,7 @@ import pytest
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
 from cudnn_ffi._arguments import flag, real
-from cudnn_ffi._cuda.dtypes import decode, encode
+from cudnn_ffi._tensors.dtypes import decode, encode
 
 
 def spec(*shape, dtype="float32"):

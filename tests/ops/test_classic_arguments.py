@@ -7,8 +7,8 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
-from cudnn_ffi._ops.core.operand import Operand
-from cudnn_ffi._ops.separate.staging import pieces
+from cudnn_ffi._planning.staging import pieces
+from cudnn_ffi._tensors.view import Operand
 
 
 def spec(*shape, dtype="float32", **memory):

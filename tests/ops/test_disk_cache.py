@@ -8,11 +8,12 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
+from cudnn_ffi._calling import operation
 from cudnn_ffi._cli import main
-from cudnn_ffi._ops.core import disk_cache, operation
-from cudnn_ffi._ops.core.engine import Choice
-from cudnn_ffi._ops.core.steps import Saved
-from cudnn_ffi._ops.fusions import graph as graphs
+from cudnn_ffi._graph import graph as graphs
+from cudnn_ffi._planning import disk_cache
+from cudnn_ffi._planning.executable import Choice
+from cudnn_ffi._planning.steps import Saved
 
 CHOICE = Choice(1, [Saved("a kernel", "its job", "x" * 1000)])
 

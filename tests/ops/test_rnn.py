@@ -8,11 +8,11 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import RNN, TensorSpec
+from cudnn_ffi._backend.target import Target
 from cudnn_ffi._descriptors import rnn as descriptors
-from cudnn_ffi._graph.target import Target
-from cudnn_ffi._ops.core.kernels import Addresses
-from cudnn_ffi._ops.core.program import Program
 from cudnn_ffi._ops.sequences.batches import describe_3d
+from cudnn_ffi._planning.calls import Addresses
+from cudnn_ffi._planning.program import Program
 
 MODELS = [
     RNN(

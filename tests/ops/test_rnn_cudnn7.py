@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import cudnn_ffi as cudnn
 from cudnn_ffi import RNN, TensorSpec
 from cudnn_ffi._descriptors import rnn as descriptors
-from cudnn_ffi._ops.core.kernels import Addresses
 from cudnn_ffi._ops.sequences import rnn_calls
+from cudnn_ffi._planning.calls import Addresses
 from tests.gpu.support import ROOT, run_python
 from tests.ops.test_rnn import lowered
 

@@ -6,12 +6,16 @@ import dataclasses
 from typing import NamedTuple
 
 from cudnn_ffi._arguments import Ints, flag, integers, per_axis
-from cudnn_ffi._cuda.spec import TensorSpec
 from cudnn_ffi._descriptors.geometry import Geometry, Padding, Shape
 from cudnn_ffi._descriptors.transform import check_foldable
 from cudnn_ffi._ops.convolution.problems import Conv, ConvBackwardData, ConvBackwardWeights, Layer
-from cudnn_ffi._ops.core.problem import check_dtype, check_spec
-from cudnn_ffi._ops.epilogue import DIFFERENTIABLE_FROM_RESULT, activation_name, check_activation
+from cudnn_ffi._ops.separate.epilogue import (
+    DIFFERENTIABLE_FROM_RESULT,
+    activation_name,
+    check_activation,
+)
+from cudnn_ffi._planning.problem import check_dtype, check_spec
+from cudnn_ffi._tensors.spec import TensorSpec
 
 
 class Settings(NamedTuple):

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from cudnn_ffi._arguments import INT32_MAX
-from cudnn_ffi._cuda.dtypes import compute_dtype
-from cudnn_ffi._cuda.spec import TensorSpec, like
+from cudnn_ffi._backend.description import Description
 from cudnn_ffi._descriptors.activation import ActivationDescriptor
 from cudnn_ffi._descriptors.convolution import ConvolutionDescriptor
 from cudnn_ffi._descriptors.transform import folded_backward_data_descriptors
-from cudnn_ffi._graph.description import Description
 from cudnn_ffi._loader import BadParamError, NotSupportedError
-from cudnn_ffi._ops.convolution.staging import DATA, FILTER, FORWARD, Job, Method, convolve
-from cudnn_ffi._ops.core.kernels import LegacyCall, Workspace, describe
-from cudnn_ffi._ops.core.program import Program, unsupported
+from cudnn_ffi._ops.convolution.job import DATA, FILTER, FORWARD, Job, Method, convolve
+from cudnn_ffi._planning.calls import LegacyCall, Workspace, describe
+from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._tensors.dtypes import compute_dtype
+from cudnn_ffi._tensors.spec import TensorSpec, like
 
 
 def in_graph(program: Program, job: Job, layout: str) -> None:

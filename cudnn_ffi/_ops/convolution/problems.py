@@ -11,20 +11,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from cudnn_ffi._cuda.dtypes import Floats
-from cudnn_ffi._cuda.spec import TensorSpec, like, preferred_layout
 from cudnn_ffi._descriptors.geometry import Geometry, Shape
 from cudnn_ffi._ops.convolution import methods
-from cudnn_ffi._ops.convolution.staging import DATA, FILTER, FORWARD, Job, Method, convolve
-from cudnn_ffi._ops.core.operand import Operand
-from cudnn_ffi._ops.core.problem import Problem, Route
-from cudnn_ffi._ops.core.program import Program, plain_route
-from cudnn_ffi._ops.epilogue import (
+from cudnn_ffi._ops.convolution.job import DATA, FILTER, FORWARD, Job, Method, convolve
+from cudnn_ffi._ops.separate.epilogue import (
     DIFFERENTIABLE_FROM_RESULT,
     Epilogue,
     before_activation,
     per_channel,
 )
+from cudnn_ffi._planning.problem import Problem, Route
+from cudnn_ffi._planning.program import Program, plain_route
+from cudnn_ffi._tensors.dtypes import Floats
+from cudnn_ffi._tensors.spec import TensorSpec, like, preferred_layout
+from cudnn_ffi._tensors.view import Operand
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from cudnn_ffi._arguments import Ints
+from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.geometry import Padding
 from cudnn_ffi._ops.convolution.arguments import Settings
-from cudnn_ffi._ops.core.operation import Operation
-from cudnn_ffi._ops.core.problem import Keywords, Problem
+from cudnn_ffi._planning.problem import Keywords, Problem
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

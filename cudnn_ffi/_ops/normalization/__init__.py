@@ -1,1 +1,1 @@
-"""Batch normalisation. Layer and RMS norm, which only graphs have, are in `fusions`."""
+"""Batch, layer, RMS and local norms, and softmax."""

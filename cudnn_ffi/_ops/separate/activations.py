@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import math
 
-from cudnn_ffi._cuda.dtypes import HALVES
 from cudnn_ffi._descriptors.activation import MODES, ActivationDescriptor
-from cudnn_ffi._ops.core.operand import Operand
-from cudnn_ffi._ops.core.program import Program
 from cudnn_ffi._ops.separate.algebra import Algebra
-from cudnn_ffi._ops.separate.staging import merged, packed, pieces
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.staging import merged, packed, pieces
+from cudnn_ffi._tensors.dtypes import HALVES
+from cudnn_ffi._tensors.view import Operand
 
 # A minimax fit: sigmoid(x * P(x**2)) is within 7e-8 of the normal distribution up to _REACH.
 _P = (

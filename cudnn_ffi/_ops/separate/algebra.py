@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 
 from cudnn_ffi import enums
-from cudnn_ffi._cuda.dtypes import compute_dtype
-from cudnn_ffi._cuda.spec import TensorSpec, like
 from cudnn_ffi._descriptors.activation import ActivationDescriptor
 from cudnn_ffi._descriptors.arithmetic import OpTensorDescriptor
 from cudnn_ffi._descriptors.geometry import Shape
-from cudnn_ffi._ops.core.operand import Operand
-from cudnn_ffi._ops.core.program import Program
-from cudnn_ffi._ops.separate.staging import copy, pieces, with_rank
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.staging import copy, pieces, with_rank
+from cudnn_ffi._tensors.dtypes import compute_dtype
+from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.view import Operand
 
 _FAR_LEFT = 20.0
 

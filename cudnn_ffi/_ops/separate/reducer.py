@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from cudnn_ffi._cuda.dtypes import compute_dtype
-from cudnn_ffi._cuda.spec import TensorSpec, dense_strides, memory_order
 from cudnn_ffi._descriptors.arithmetic import ReduceTensorDescriptor
 from cudnn_ffi._descriptors.base import MAX_RANK
-from cudnn_ffi._ops.core.kernels import Workspace
-from cudnn_ffi._ops.core.operand import Operand
-from cudnn_ffi._ops.core.program import Program
-from cudnn_ffi._ops.separate.staging import BFLOAT16, copy, merged, packed, sliced, with_rank
+from cudnn_ffi._planning.calls import Workspace
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.staging import BFLOAT16, copy, merged, packed, sliced, with_rank
+from cudnn_ffi._tensors.dtypes import compute_dtype
+from cudnn_ffi._tensors.spec import TensorSpec, dense_strides, memory_order
+from cudnn_ffi._tensors.view import Operand
 
 # What leaves a reduction unchanged. It is also the result for no elements.
 IDENTITIES = {"sum": 0, "norm1": 0, "norm2": 0, "absmax": 0, "prod": 1, "prod_nonzero": 1}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from cudnn_ffi._ops.core.operand import Operand
-from cudnn_ffi._ops.core.program import Program
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import reduce_into
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._tensors.view import Operand
 
 Operands = Mapping[str, Operand]
 """By the operation's names. Parameters are one row, and statistics one column."""

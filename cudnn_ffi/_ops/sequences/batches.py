@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from cudnn_ffi._arguments import integers
-from cudnn_ffi._cuda.spec import TensorSpec
 from cudnn_ffi._descriptors.base import Descriptor
 from cudnn_ffi._descriptors.tensor import TensorDescriptor
 from cudnn_ffi._loader import Library
-from cudnn_ffi._ops.core.operand import Operand
+from cudnn_ffi._tensors.spec import TensorSpec
+from cudnn_ffi._tensors.view import Operand
 
 HostInts: TypeAlias = Any
 """Integers in host memory: lists, tuples or NumPy arrays."""

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 from cudnn_ffi import enums
 from cudnn_ffi._arguments import INT32_MAX, flag
+from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.driver import CaptureError
 from cudnn_ffi._cuda.site import current_site
-from cudnn_ffi._cuda.spec import TensorSpec, like
 from cudnn_ffi._descriptors.arithmetic import OpTensorDescriptor, ReduceTensorDescriptor
 from cudnn_ffi._descriptors.ctc import CTC_DTYPES, FEW_LABELS, CTCLossDescriptor
-from cudnn_ffi._ops.core.kernels import Addresses, Launch, LegacyCall, Workspace
-from cudnn_ffi._ops.core.operand import Operand
-from cudnn_ffi._ops.core.operation import Operation
-from cudnn_ffi._ops.core.problem import Keywords, Problem, Route, check_dtype, check_spec
-from cudnn_ffi._ops.core.program import Program, unsupported
 from cudnn_ffi._ops.sequences.batches import HostInts, describe_3d, steps_and_batch, steps_first
 from cudnn_ffi._ops.sequences.labels import Counts, parse_counts
+from cudnn_ffi._planning.calls import Addresses, Launch, LegacyCall, Workspace
+from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, check_spec
+from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.view import Operand
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

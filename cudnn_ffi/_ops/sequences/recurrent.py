@@ -10,15 +10,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from cudnn_ffi._arguments import INT32_MAX, Ints, flag, real
+from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._cuda.arrays import Array
-from cudnn_ffi._cuda.dtypes import HALVES, Floats
-from cudnn_ffi._cuda.spec import FULL_ALIGNMENT, TensorSpec, like
 from cudnn_ffi._descriptors.dropout import check_state
 from cudnn_ffi._descriptors.rnn import ALGORITHMS, MAX_STEPS, RNNDescriptor, UnpaddedRNNDescriptor
 from cudnn_ffi._descriptors.rnn_model import RNN, check_model
-from cudnn_ffi._ops.core.operand import Operand
-from cudnn_ffi._ops.core.operation import Operation
-from cudnn_ffi._ops.core.problem import (
+from cudnn_ffi._ops.sequences.batches import parse_lengths, steps_and_batch, steps_first
+from cudnn_ffi._ops.sequences.rnn_calls import DROPOUT_STATE, Calls, CallsV7, CallsV8
+from cudnn_ffi._planning.problem import (
     RESERVE,
     UNSIZED_RESERVE,
     Keywords,
@@ -28,11 +27,12 @@ from cudnn_ffi._ops.core.problem import (
     check_dtype,
     check_spec,
 )
-from cudnn_ffi._ops.core.program import Program, unsupported
-from cudnn_ffi._ops.core.search import Search
-from cudnn_ffi._ops.separate.staging import BFLOAT16
-from cudnn_ffi._ops.sequences.batches import parse_lengths, steps_and_batch, steps_first
-from cudnn_ffi._ops.sequences.rnn_calls import DROPOUT_STATE, Calls, CallsV7, CallsV8
+from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._planning.search import Search
+from cudnn_ffi._planning.staging import BFLOAT16
+from cudnn_ffi._tensors.dtypes import HALVES, Floats
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, like
+from cudnn_ffi._tensors.view import Operand
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

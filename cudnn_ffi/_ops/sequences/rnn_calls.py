@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from cudnn_ffi import enums
-from cudnn_ffi._cuda.dtypes import DATA_TYPES
 from cudnn_ffi._descriptors.dropout import DropoutDescriptor
 from cudnn_ffi._descriptors.rnn import RNNDataDescriptor, RNNDescriptor
 from cudnn_ffi._descriptors.tensor import FilterDescriptor
-from cudnn_ffi._ops.core.kernels import Addresses, Launch, LegacyCall, Workspace
-from cudnn_ffi._ops.core.operand import Operand
-from cudnn_ffi._ops.core.program import Program, unsupported
 from cudnn_ffi._ops.sequences.batches import describe_3d
+from cudnn_ffi._planning.calls import Addresses, Launch, LegacyCall, Workspace
+from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._tensors.dtypes import DATA_TYPES
+from cudnn_ffi._tensors.view import Operand
 
 DROPOUT_STATE = "dropout_state"
 

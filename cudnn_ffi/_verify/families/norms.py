@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import cudnn_ffi as cudnn
-from cudnn_ffi._cuda.dtypes import compute_dtype
+from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._verify.case import Case
 from cudnn_ffi._verify.families.elementwise import activated
 from cudnn_ffi._verify.tape import Tensor, gradients

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import cudnn_ffi as cudnn
-from cudnn_ffi._graph.faults import FAULTS
+from cudnn_ffi._backend.faults import FAULTS
 from cudnn_ffi._verify.case import Case
 from cudnn_ffi._verify.families.elementwise import activated
 from cudnn_ffi._verify.tape import Data, Tensor, concatenate, gradients, where

@@ -1,0 +1,58 @@
+"""One row of the table of faults, and the engines that a row can rule out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cudnn_ffi._backend.description import Description
+from cudnn_ffi._loader import Version
+
+
+class Offer(NamedTuple):
+    """An engine that cuDNN offers for a graph."""
+
+    graph: Description
+    engine: int
+    knobs: dict[int, int]  # values by the number of their type
+    notes: frozenset[str]  # members of enums.BackendNumericalNote and BackendBehaviorNote
+
+    @property
+    def is_compiled(self) -> bool:
+        return "RUNTIME_COMPILATION" in self.notes
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A row with `rules_out` bars engines by itself. For any other, an operation asks by name."""
+
+    condition: str
+    remedy: str
+    evidence: str
+    since: tuple[int, ...] = ()
+    before: tuple[int, ...] | None = None
+    gpus: tuple[int, int] | None = None  # the first and last compute capability, 90 for 9.0
+    rules_out: Callable[[Offer], object] | None = None
+    is_offset: bool = False  # whether the remedy would make a right result wrong
+
+    def is_in(self, version: Version) -> bool:
+        return version >= self.since and (self.before is None or version < self.before)
+
+    def is_on(self, capability: int) -> bool:
+        return self.gpus is None or self.gpus[0] <= capability <= self.gpus[1]
+
+
+def engines(
+    operation: str,
+    *numbers: int,
+    alone: bool = True,
+    where: Callable[[Offer], object] = lambda offer: True,
+) -> Callable[[Offer], bool]:
+    """Engines by number. cuDNN numbers those of an operation `alone` apart from its fusions."""
+
+    def rules_out(offer: Offer) -> bool:
+        is_meant = offer.graph.has(operation) and (len(offer.graph.nodes) == 1) == alone
+        return is_meant and offer.engine in numbers and bool(where(offer))
+
+    return rules_out

@@ -1,0 +1,1 @@
+"""From a call to a launch: look-ups, plans, bound calls, overlap."""

@@ -1,0 +1,95 @@
+"""Any product of stacks of matrices as cuDNN's one form of it, which has a single batch axis."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+
+from cudnn_ffi._backend.description import Description
+from cudnn_ffi._descriptors.geometry import Geometry
+from cudnn_ffi._ops.convolution.job import FORWARD, Job, Method, convolve
+from cudnn_ffi._ops.convolution.methods import in_graph
+from cudnn_ffi._ops.graph_staging import merged, with_rank
+from cudnn_ffi._ops.separate.epilogue import Epilogue
+from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT
+from cudnn_ffi._tensors.view import Operand
+
+
+def multiply(
+    program: Program,
+    a: Operand,
+    b: Operand,
+    c: Operand,
+    epilogue: Epilogue | None = None,
+    method: Method | None = None,
+) -> None:
+    """c = epilogue(a @ b), summed over the batch axes that `c` lacks or has a 1 on.
+
+    A batch axis that only two of the three have is merged into the matrix axis that they share.
+    With a `method`, it runs as a convolution.
+    """
+    method = method or (in_graph if would_round(program, a.dtype) else None)
+    if not method:
+        program.library.require("matmul")
+    rank = max(each.spec.ndim for each in (a, b, c))
+    a, b, c = (with_rank(each, rank) for each in (a, b, c))
+    is_repeated = math.prod(a.shape[:-2]) == 1 and not method  # by cuDNN, which spares copies
+    batch, m, n, k = (list[int]() for _ in range(4))
+    for axis in range(rank - 2):
+        in_a, in_b, in_c = (each.shape[axis] > 1 for each in (a, b, c))
+        (k if not in_c else m if not in_b else batch if in_a or is_repeated else n).append(axis)
+    bias, _, activation = epilogue or Epilogue()
+    if bias and n:
+        unsupported("a bias is not fused where b has batch axes that a lacks")
+    if method and (bias or activation):
+        unsupported("float32 products are fused only with allow_tf32=True")
+
+    rows, columns = rank - 2, rank - 1
+    with (
+        _matrices(program, a, batch, [*m, rows], [*k, columns]) as left,
+        _matrices(program, b, batch, [*k, rows], [*n, columns]) as right,
+        _matrices(program, c, batch, [*m, rows], [*n, columns], is_result=True) as result,
+    ):
+        if method:
+            return _as_convolution(program, method, left, right, result)
+        graph = Description()
+        product = graph.matmul(graph.tensor(left), graph.tensor(right))
+        bias = bias and with_rank(program.dense(bias), 3)
+        graph.store(Epilogue(bias, None, activation).extend(graph, product), result)
+        program.execute(graph)
+
+
+def would_round(program: Program, dtype: str) -> bool:
+    is_exact = dtype == "float32" and not program.options.allow_tf32
+    return is_exact and program.has_fault("matmul_rounds")
+
+
+def _as_convolution(program: Program, method: Method, a: Operand, b: Operand, c: Operand) -> None:
+    """The rows of `a` are 1x1 filters for the columns of `b`, with one group for each matrix."""
+    (count, m, k), n = a.shape, b.shape[2]
+    w = program.dense(a).reshape(count * m, k, 1, 1)
+    x = program.dense(b).reshape(1, count * k, 1, n)
+    geometry = Geometry.parse(x.shape, w.shape, 1, 0, 1, count)
+    with program.dense_result(c) as y:
+        convolve(program, Job(FORWARD, geometry, x, w, y.reshape(1, count * m, 1, n)), method)
+
+
+@contextlib.contextmanager
+def _matrices(
+    program: Program, operand: Operand, *groups: Sequence[int], is_result: bool = False
+) -> Iterator[Operand]:
+    """The operand with each group of axes as one; a copy unless rows or columns have no gaps."""
+    view = merged(operand, groups)
+    if view and 1 in view.strides[1:] and view.spec.alignment == FULL_ALIGNMENT:
+        yield view
+        return
+    axes = [axis for group in groups for axis in group]
+    ordered = operand.permute(axes)
+    shape = [math.prod(operand.shape[axis] for axis in group) for group in groups]
+    if is_result:
+        with program.dense_result(ordered) as result:
+            yield result.reshape(*shape)
+    else:
+        yield program.dense(ordered).reshape(*shape)

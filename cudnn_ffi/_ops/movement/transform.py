@@ -1,0 +1,210 @@
+"""Changing the layout of a tensor or filter, with padding and folding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cudnn_ffi._arguments import Ints, flag, integer, real
+from cudnn_ffi._calling.operation import Operation
+from cudnn_ffi._cuda.arrays import Array
+from cudnn_ffi._descriptors.base import MAX_RANK
+from cudnn_ffi._descriptors.geometry import Shape
+from cudnn_ffi._descriptors.tensor import VECTORISED
+from cudnn_ffi._descriptors.transform import Rearrangement, TensorTransformDescriptor
+from cudnn_ffi._planning.problem import Keywords, Problem, check_dtype
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._tensors.dtypes import FLOATS
+from cudnn_ffi._tensors.spec import TensorSpec, layout_name, like, preferred_layout
+from cudnn_ffi._tensors.view import Operand
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@dataclass(frozen=True)
+class Transform(Problem):
+    x: TensorSpec
+    from_vectors: bool
+    change: Rearrangement
+    shape: Shape  # of the result, with its channels on one axis
+    layout: str
+    vector: int
+    alpha: float
+    beta: float
+    is_filter: bool
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        if self.layout != VECTORISED:
+            return {"y": TensorSpec(self.shape, self.x.dtype, layout=self.layout)}
+        n, channels, *spatial = self.shape
+        return {"y": TensorSpec((n, channels // self.vector, *spatial, self.vector), self.x.dtype)}
+
+    def accumulates(self) -> bool:
+        return self.beta != 0
+
+    def features(self) -> Sequence[str]:
+        return ("tensor_transform",)
+
+    def empty(self, program: Program) -> None:
+        if self.beta:
+            program.copy(program["y"], program["y"], alpha=self.beta)
+        super().empty(program)
+
+    def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
+        """The gradient takes the way back: it is cropped where x was padded, and so on."""
+        x, dy, (before, after, factors, unfolds) = self.x, like(outputs["y"]), self.change
+        before, after = (tuple(-pad for pad in pads) for pads in (before, after))
+        change = Rearrangement(before, after, factors, not unfolds)
+        shape, layout = x.shape, preferred_layout(x)
+        if self.from_vectors:
+            shape, layout = _merged(shape), VECTORISED
+        source, vector = (dy, self.layout == VECTORISED), x.shape[-1] if self.from_vectors else 1
+        return TransformBackward(
+            dy, Transform(*source, change, shape, layout, vector, self.alpha, 0.0, self.is_filter)
+        )
+
+    def legacy(self, program: Program) -> None:
+        self.move(program, program["x"], program["y"])
+
+    def move(self, program: Program, x: Operand, y: Operand) -> None:
+        change = self.change
+        if self.from_vectors:
+            x, vectors = program.scratch(_merged(x.shape), x.dtype), x
+            program.copy(vectors, _as_vectors(x, vectors.shape[-1]))
+        if any(change.pad_before + change.pad_after) or math.prod(change.factors) > 1:
+            layout = preferred_layout(y.spec) if self.layout != VECTORISED else "NCHW"
+            if (self.alpha, self.beta) == (1, 0) and self.layout != VECTORISED:
+                with program.dense_result(y, layout) as y:
+                    return self._rearrange(program, x, y, layout)
+            x, source = program.scratch(self.shape, x.dtype, layout), x
+            self._rearrange(program, source, x, layout)
+        if self.layout == VECTORISED:
+            x = _as_vectors(x, self.vector)
+        program.copy(x, y, self.alpha, self.beta)
+
+    def _rearrange(self, program: Program, x: Operand, y: Operand, layout: str) -> None:
+        change = self.change
+        before, after, factors, unfolds = change
+        is_apart = any(before[:2] + after[:2]) and program.has_fault("transform_channels")
+        if math.prod(factors) == 1 or not (is_apart or _shifts(program, change)):
+            return self._call(program, change, x, y, layout)
+        none = (0,) * len(before)
+        pad = Rearrangement(before, after, (1,) * len(factors), False)
+        fold = Rearrangement(none, none, factors, unfolds)
+        first, second = (fold, pad) if unfolds else (pad, fold)
+        between = program.scratch(first.unfolded_shape(x.shape), x.dtype, layout)
+        self._call(program, first, x, between, layout)
+        self._call(program, second, between, y, layout)
+
+    def _call(
+        self, program: Program, change: Rearrangement, x: Operand, y: Operand, layout: str
+    ) -> None:
+        if _shifts(program, change):
+            return _pad(program, x, y, change.pad_before)
+        descriptor = TensorTransformDescriptor(
+            layout=layout,
+            pad_before=change.pad_before,
+            pad_after=change.pad_after,
+            fold=None if change.unfolds else change.factors,
+            unfold=change.factors if change.unfolds else None,
+            library=program.library,
+        )
+        function = "cudnnTransformFilter" if self.is_filter else "cudnnTransformTensorEx"
+        program.call(function, descriptor, 1.0, program.dense(x, preferred_layout(x.spec)), 0.0, y)
+
+
+@dataclass(frozen=True)
+class TransformBackward(Problem):
+    dy: TensorSpec
+    inverse: Transform
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {"dx": self.inverse.outputs()["y"]}
+
+    def legacy(self, program: Program) -> None:
+        self.inverse.move(program, program["dy"], program["dx"])
+
+
+def _shifts(program: Program, change: Rearrangement) -> bool:
+    pads = change.pad_before + change.pad_after
+    return min(pads) < 0 < max(pads) and program.has_fault("transform_shift")
+
+
+def _pad(program: Program, x: Operand, y: Operand, before: Shape) -> None:
+    skipped, start = ([max(sign * pad, 0) for pad in before] for sign in (-1, 1))
+    axes = zip(x.shape, skipped, y.shape, start, strict=True)
+    shared = [max(min(n - skip, m - at), 0) for n, skip, m, at in axes]
+    program.fill(y, 0)
+    program.copy(x.window(skipped, shared), y.window(start, shared))
+
+
+def _merged(shape: Shape) -> Shape:
+    """The shape of vectorised data with all its channels on one axis."""
+    return shape[0], shape[1] * shape[-1], *shape[2:-1]
+
+
+def _as_vectors(x: Operand, width: int) -> Operand:
+    (n, channels, *spatial), (row, step, *inner) = x.shape, x.strides
+    return x.view((n, channels // width, *spatial, width), (row, step * width, *inner, step))
+
+
+@Operation
+def transform(
+    x: Array,
+    *,
+    layout: str | None = None,
+    pad_before: Ints = 0,
+    pad_after: Ints = 0,
+    fold: Ints | None = None,
+    unfold: Ints | None = None,
+    vector: int = 4,
+    vectorized: bool = False,
+    filter: bool = False,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    **keywords: Unpack[Keywords],
+) -> Problem:
+    """alpha * (x padded and folded, or unfolded and padded) + beta * out, in `layout`.
+
+    Padding has a value for every axis, or one for all spatial axes, and crops where negative.
+    `layout="NCHW_VECT_C"` gives an array of shape (N, C / vector, *spatial, vector), and
+    `vectorized=True` says that `x` is one. `filter=True` uses cuDNN's transform for filters.
+    """
+    check_dtype("x", x, (*FLOATS, "int8"))
+    shape = x.shape
+    if vectorized := flag("vectorized", vectorized):
+        if x.ndim < 3:
+            raise ValueError(f"vectorized x must be (N, C / vector, ..., vector), not {shape}")
+        shape = _merged(shape)
+    if layout is None:
+        layout = "NCHW" if vectorized else preferred_layout(x)
+    layout = layout_name(layout, also=[VECTORISED])
+    if len(shape) + (vectorized or layout == VECTORISED) > MAX_RANK:
+        raise ValueError(f"x has more axes than cuDNN can transform: {x.shape}")
+    change = Rearrangement.parse(len(shape), pad_before, pad_after, fold, unfold)
+    if any(change.pad_before + change.pad_after + (fold is not None, unfold is not None)) and not (
+        3 <= len(shape) <= 5
+    ):
+        raise ValueError(f"x must have 3, 4 or 5 axes to be padded or folded, not shape {shape}")
+    shape = change.unfolded_shape(shape)
+    if fold is not None:
+        shape = _folded(shape, change.factors)
+    vector = integer("vector", vector, minimum=1)
+    if layout == VECTORISED and (len(shape) < 2 or shape[1] % vector):
+        raise ValueError(f"vector={vector} must divide the channels of {shape}: pad them")
+    alpha, beta = real("alpha", alpha), real("beta", beta)
+    return Transform(
+        x, vectorized, change, shape, layout, vector, alpha, beta, flag("filter", filter)
+    )
+
+
+def _folded(shape: Shape, factors: Shape) -> Shape:
+    axes = list(zip(shape[2:], factors, strict=True))
+    if any(missing := tuple(-size % factor for size, factor in axes)):
+        raise ValueError(
+            f"fold={factors} does not fit the padded size {shape[2:]}: pad by {missing} more"
+        )
+    return shape[0], shape[1] * math.prod(factors), *(size // factor for size, factor in axes)

@@ -1,0 +1,1 @@
+"""Batch norm, with a fused residual and activation."""

@@ -1,0 +1,107 @@
+"""Batch normalisation, optionally fused with a residual and an activation."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from cudnn_ffi._arguments import epsilon, flag, real
+from cudnn_ffi._calling.operation import Operation
+from cudnn_ffi._cuda.arrays import Array
+from cudnn_ffi._descriptors.geometry import Shape
+from cudnn_ffi._ops.normalization.batch.backward import BatchNormBackward
+from cudnn_ffi._ops.normalization.batch.forward import BatchNorm
+from cudnn_ffi._ops.separate.epilogue import (
+    DIFFERENTIABLE_FROM_RESULT,
+    activation_name,
+    check_activation,
+)
+from cudnn_ffi._planning.problem import Keywords, Problem, check_dtype, check_spec
+from cudnn_ffi._tensors.dtypes import compute_dtype
+from cudnn_ffi._tensors.spec import TensorSpec
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def _check(x: TensorSpec, training: bool, **parameters: TensorSpec | None) -> None:
+    """Check `x` and the per-channel or per-activation `parameters`, of which scale is the first."""
+    check_dtype("x", x)
+    if not 2 <= x.ndim <= 5:
+        raise ValueError(f"x must have 2 to 5 axes (N, C, spatial), not shape {x.shape}")
+    scale = parameters["scale"]
+    shape: Shape = x.shape[1:] if scale and scale.ndim > 1 else x.shape[1:2]
+    for name, spec in parameters.items():
+        check_spec(name, spec, shape, compute_dtype(x.dtype))
+    if training and x.size == math.prod(shape) > 0:
+        raise ValueError(
+            f"x of shape {x.shape} has one value per channel, too few for a variance in training"
+        )
+
+
+@Operation
+def batch_norm(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    running_mean: Array | None = None,
+    running_var: Array | None = None,
+    *,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    residual: Array | None = None,
+    activation: str | None = None,
+    **keywords: Unpack[Keywords],
+) -> Problem:
+    """activation((x - mean) / sqrt(var + eps) * scale + bias + residual).
+
+    `scale`, `bias` and the running statistics are float32 (float64 for float64 data), and have
+    shape (C,), or `x.shape[1:]` to normalise each activation. In `training` the batch's statistics
+    are used, the running ones are updated in place as in PyTorch, and the result is
+    (y, mean, inv_std, reserve), which `batch_norm_backward` takes in that order.
+    """
+    training, momentum = flag("training", training), real("momentum", momentum)
+    _check(x, training, scale=scale, bias=bias, running_mean=running_mean, running_var=running_var)
+    check_spec("residual", residual, x.shape, x.dtype)
+    if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
+        raise ValueError("give both running_mean and running_var; only training can do without")
+    if not 0 <= momentum <= 1:
+        raise ValueError(f"momentum must be between 0 and 1, not {momentum}")
+    check_activation(activation := activation_name(activation), x.dtype)
+    return BatchNorm(
+        *(x, scale, bias, running_mean, running_var, residual),
+        *(training, momentum, epsilon(eps), activation),
+    )
+
+
+@Operation
+def batch_norm_backward(
+    dy: Array,
+    x: Array,
+    scale: Array,
+    bias: Array,
+    y: Array,
+    mean: Array,
+    inv_std: Array,
+    reserve: Array,
+    *,
+    eps: float = 1e-5,
+    residual_gradient: bool = False,
+    activation: str | None = None,
+    **keywords: Unpack[Keywords],
+) -> Problem:
+    """The gradients (dx, dscale, dbias) of `batch_norm`, then dresidual if `residual_gradient`.
+
+    `y`, `mean`, `inv_std` and `reserve` are its results in training; `eps` and `activation` are as
+    it had them.
+    """
+    _check(x, True, scale=scale, bias=bias, mean=mean, inv_std=inv_std)
+    check_spec("dy", dy, x.shape, x.dtype)
+    check_spec("y", y, x.shape, x.dtype)
+    check_dtype("reserve", reserve, ["uint8"])
+    return BatchNormBackward(
+        *(dy, x, scale, bias, y, mean, inv_std, reserve),
+        *(flag("residual_gradient", residual_gradient), epsilon(eps)),
+        activation_name(activation, DIFFERENTIABLE_FROM_RESULT),
+    )

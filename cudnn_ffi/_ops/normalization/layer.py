@@ -1,0 +1,229 @@
+"""Layer and RMS normalisation, over the last axes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cudnn_ffi import enums
+from cudnn_ffi._arguments import epsilon, flag
+from cudnn_ffi._backend.description import Description
+from cudnn_ffi._calling.operation import Operation
+from cudnn_ffi._cuda.arrays import Array
+from cudnn_ffi._descriptors.geometry import Shape
+from cudnn_ffi._ops.graph_staging import GRAPH_FLOATS, Staging
+from cudnn_ffi._ops.separate import rows
+from cudnn_ffi._ops.separate.algebra import Algebra
+from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, check_spec
+from cudnn_ffi._planning.program import Program, plain_route, unsupported
+from cudnn_ffi._tensors.dtypes import Floats
+from cudnn_ffi._tensors.spec import TensorSpec
+from cudnn_ffi._tensors.view import Operand
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# What each kind of norm keeps for its backward pass. The kinds are also the names of features.
+_STATISTICS = {"layer_norm": ("mean", "inv_std"), "rms_norm": ("inv_std",)}
+_ROLES = {"mean": "mean_desc", "inv_std": "inv_variance_desc"}
+
+
+class _NormProblem(Problem):
+    x: TensorSpec
+    scale: TensorSpec
+    kind: str
+
+    @property
+    def title(self) -> str:
+        return super().title.replace("norm", self.kind)
+
+    def noise(self, name: str, normal: Floats) -> Floats:
+        """Far from 0, where a variance from sums of squares cancels."""
+        if name == "x" and self.kind == "layer_norm" and "mean" not in self.inputs():
+            return normal + (200 if self.x.dtype == "float32" else 2)
+        return normal
+
+    def routes(self) -> Sequence[Route]:
+        return [Route("graph", self._lower), plain_route(self._separate, fused=False)]
+
+    def _matrices(self, staging: Staging) -> dict[str, Operand]:
+        """Every norm is one of a matrix's rows."""
+        columns = self.scale.size
+        count = self.x.size // columns
+        shapes = {
+            **dict.fromkeys(("x", "y", "dx", "dy"), (count, columns)),
+            **dict.fromkeys(("scale", "bias", "dscale", "dbias"), (1, columns)),
+            **dict.fromkeys(_ROLES, (count, 1)),
+        }
+        return {name: staging.dense(name, *shapes[name]) for name in staging.program.specs}
+
+    def _lower(self, program: Program) -> None:
+        program.library.require(self.kind)
+        program.avoid("norm_gradient_epsilon", "dy" in program.specs)
+        with Staging(program, self) as staging:
+            operands = {n: o.reshape(*o.shape, 1, 1) for n, o in self._matrices(staging).items()}
+            per_row = [name for name in operands if not name.endswith(("scale", "bias"))]
+            for parts in program.batches(*(operands[name] for name in per_row)):
+                with program.temporaries():
+                    self._execute(program, operands | dict(zip(per_row, parts, strict=True)))
+
+    def _execute(self, program: Program, operands: dict[str, Operand]) -> None:
+        graph = Description()
+        self._describe(graph, operands)
+        program.execute(graph)
+
+    def _separate(self, program: Program) -> None:
+        with Staging(program, self) as staging:
+            self._compose(program, self._matrices(staging))
+
+    def _compose(self, program: Program, matrices: dict[str, Operand]) -> None:
+        raise NotImplementedError
+
+    def _describe(self, graph: Description, operands: dict[str, Operand]) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Norm(_NormProblem):
+    x: TensorSpec
+    scale: TensorSpec
+    bias: TensorSpec | None
+    kind: str
+    eps: float
+    training: bool
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        statistic = TensorSpec(_leading(self.x, self.scale), "float32")
+        kept = _STATISTICS[self.kind] if self.training else ()
+        return {"y": TensorSpec(self.x.shape, self.x.dtype), **dict.fromkeys(kept, statistic)}
+
+    def _execute(self, program: Program, operands: dict[str, Operand]) -> None:
+        is_single = (self.kind, self.x.dtype) == ("layer_norm", "float32")
+        if is_single and program.has_fault("one_pass_variance"):
+            # A first pass is kept only for its mean, which is right.
+            x, algebra = operands["x"], Algebra(program, operands["x"].spec)
+            mean, *spare = (algebra.scratch((x.shape[0], 1, 1, 1)) for _ in range(3))
+            mean = operands.get("mean", mean)
+            operands = {"inv_std": spare[0]} | operands
+            super()._execute(program, operands | {"mean": mean})
+            operands |= {"x": algebra.op("add", x, mean, beta=-1.0), "mean": spare[1]}
+        super()._execute(program, operands)
+
+    def _describe(self, graph: Description, operands: dict[str, Operand]) -> None:
+        values = {name: graph.tensor(each) for name, each in operands.items() if name != "y"}
+        statistics = {role: values[name] for name, role in _ROLES.items() if name in values}
+        inputs = values["x"], values["scale"], values.get("bias")
+        graph.store(graph.norm(self.kind.upper(), *inputs, self.eps, **statistics), operands["y"])
+
+    def _compose(self, program: Program, matrices: dict[str, Operand]) -> None:
+        rows.normalise(program, matrices, self.eps, self.kind == "layer_norm")
+
+    def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
+        if not self.training:
+            raise ValueError(f"{self.kind} has gradients only with training=True")
+        dy = TensorSpec(self.x.shape, self.x.dtype)
+        statistics = outputs.get("mean"), outputs["inv_std"]
+        return NormBackward(dy, self.x, self.scale, *statistics, self.kind)
+
+
+@dataclass(frozen=True)
+class NormBackward(_NormProblem):
+    dy: TensorSpec
+    x: TensorSpec
+    scale: TensorSpec
+    mean: TensorSpec | None
+    inv_std: TensorSpec
+    kind: str
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        parameter = TensorSpec(self.scale.shape, self.scale.dtype)
+        gradients = {"dx": TensorSpec(self.x.shape, self.x.dtype), "dscale": parameter}
+        return gradients | ({"dbias": parameter} if self.mean else {})
+
+    def _describe(self, graph: Description, operands: dict[str, Operand]) -> None:
+        if operands["x"].spec.size < self.x.size:  # dscale would need a sum over the slices
+            unsupported("the gradient of a norm takes fewer than 2**31 elements")
+        roles = _ROLES | {name: f"{name}desc" for name in ("x", "dx", "dy")}
+        tensors = {roles.get(n, f"{n}_desc"): graph.tensor(each) for n, each in operands.items()}
+        graph.add("norm_backward", mode=enums.BackendNormMode[self.kind.upper()], **tensors)
+
+    def _compose(self, program: Program, matrices: dict[str, Operand]) -> None:
+        rows.normalise_backward(program, matrices)
+
+
+def _leading(x: TensorSpec, scale: TensorSpec) -> Shape:
+    return x.shape[: x.ndim - scale.ndim]
+
+
+def check_norm(x: TensorSpec, scale: TensorSpec, bias: TensorSpec | None = None) -> None:
+    check_dtype("x", x, GRAPH_FLOATS)
+    check_dtype("scale", scale, list(dict.fromkeys((x.dtype, "float32"))))
+    if not scale.ndim or not scale.size or scale.shape != x.shape[-scale.ndim :]:
+        raise ValueError(
+            f"scale must have the shape of the last axes of x {x.shape}, and not be empty, "
+            f"but has shape {scale.shape}"
+        )
+    check_spec("bias", bias, scale.shape, scale.dtype)
+
+
+def _backward(problem: NormBackward) -> Problem:
+    x, scale = problem.x, problem.scale
+    check_norm(x, scale)
+    check_spec("dy", problem.dy, x.shape, x.dtype)
+    for name in _ROLES:
+        check_spec(name, getattr(problem, name), _leading(x, scale), "float32")
+    return problem
+
+
+@Operation
+def layer_norm(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    *,
+    training: bool = False,
+    eps: float = 1e-5,
+    **keywords: Unpack[Keywords],
+) -> Problem:
+    """(x - mean) / sqrt(var + eps) * scale + bias, over the last axes of `x`: those of `scale`.
+
+    `scale` and `bias` are float32 or of the type of `x`. In `training` the result is
+    (y, mean, inv_std), and `layer_norm_backward` takes the last two.
+    """
+    check_norm(x, scale, bias)
+    return Norm(x, scale, bias, "layer_norm", epsilon(eps), flag("training", training))
+
+
+@Operation
+def layer_norm_backward(
+    dy: Array, x: Array, scale: Array, mean: Array, inv_std: Array, **keywords: Unpack[Keywords]
+) -> Problem:
+    """The gradients (dx, dscale, dbias) of `layer_norm`."""
+    return _backward(NormBackward(dy, x, scale, mean, inv_std, "layer_norm"))
+
+
+@Operation
+def rms_norm(
+    x: Array,
+    scale: Array,
+    *,
+    training: bool = False,
+    eps: float = 1e-5,
+    **keywords: Unpack[Keywords],
+) -> Problem:
+    """x / sqrt(mean(x ** 2) + eps) * scale, over the last axes of `x`: those of `scale`.
+
+    `scale` is float32 or of the type of `x`. In `training` the result is (y, inv_std), and
+    `rms_norm_backward` takes the latter.
+    """
+    check_norm(x, scale)
+    return Norm(x, scale, None, "rms_norm", epsilon(eps), flag("training", training))
+
+
+@Operation
+def rms_norm_backward(
+    dy: Array, x: Array, scale: Array, inv_std: Array, **keywords: Unpack[Keywords]
+) -> Problem:
+    """The gradients (dx, dscale) of `rms_norm`."""
+    return _backward(NormBackward(dy, x, scale, None, inv_std, "rms_norm"))

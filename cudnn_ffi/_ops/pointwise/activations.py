@@ -1,0 +1,147 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cudnn_ffi._arguments import choice, real
+from cudnn_ffi._calling.operation import Operation
+from cudnn_ffi._cuda.arrays import Array
+from cudnn_ffi._descriptors.activation import MODES
+from cudnn_ffi._ops.separate.activations import activate, activate_backward
+from cudnn_ffi._ops.separate.epilogue import check_activation
+from cudnn_ffi._ops.separate.nodes import run_pointwise
+from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.staging import check_like, pieces, staged
+from cudnn_ffi._tensors.dtypes import Floats
+from cudnn_ffi._tensors.spec import TensorSpec, like, memory_order
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# The graph API's name for each function's coefficient.
+_COEFFICIENTS = {"clipped_relu": "relu_upper_clip", "elu": "elu_alpha", "swish": "swish_beta"}
+
+
+@dataclass(frozen=True)
+class _Function:
+    mode: str
+    coefficient: float | None
+
+    @classmethod
+    def parse(cls, x: TensorSpec, mode: str, coefficient: float | None) -> _Function:
+        check_dtype("x", x)
+        mode = choice("mode", mode, [*(mode for mode in MODES if mode != "identity"), "gelu"])
+        check_activation(mode, x.dtype)
+        if coefficient is None:
+            return cls(mode, 6.0 if mode == "clipped_relu" else None)
+        if mode not in _COEFFICIENTS:
+            raise ValueError(f"{mode} takes no coefficient")
+        if not 0 < real("coefficient", coefficient) < math.inf:
+            raise ValueError(f"coefficient must be finite and above 0, not {coefficient}")
+        return cls(mode, float(coefficient))
+
+    def routes(self, problem: Activation | ActivationBackward, *names: Any) -> list[Route]:
+        """A legacy kernel leads: it needs no compiling, and only it computes in float64."""
+        routes = [Route("legacy", problem.legacy, self.mode != "gelu", plain=True)]
+        if problem.x.dtype != "float64":
+            routes.insert(self.mode != "gelu", Route("graph", partial(self._in_graph, *names)))
+        return routes
+
+    def noise(self, name: str, normal: Floats) -> Floats:
+        """Past a ceiling, but not on it: at the kink, either slope is right."""
+        if name != "x" or self.mode != "clipped_relu" or not self.coefficient:
+            return normal
+        return np.where(abs(normal - 1) < 0.03, 0.5, normal) * self.coefficient
+
+    def _in_graph(self, direction: str, inputs: str, output: str, program: Program) -> None:
+        mode = f"{self.mode.removeprefix('clipped_').upper()}_{direction}"
+        settings: Any = {_COEFFICIENTS[self.mode]: self.coefficient} if self.coefficient else {}
+        with staged(program, inputs, output, order=memory_order(program["x"].spec)) as operands:
+            for piece in pieces(*operands):
+                run_pointwise(program, mode, *piece, **settings)
+
+
+@dataclass(frozen=True)
+class Activation(Problem):
+    x: TensorSpec
+    function: _Function
+
+    in_place = ("x",)
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {"y": like(self.x)}
+
+    def noise(self, name: str, normal: Floats) -> Floats:
+        return self.function.noise(name, normal)
+
+    def routes(self) -> Sequence[Route]:
+        return self.function.routes(self, "FWD", "x", "y")
+
+    def legacy(self, program: Program) -> None:
+        with staged(program, "x", "y", order=memory_order(self.x)) as (x, y):
+            activate(program, self.function.mode, x, y, self.function.coefficient)
+
+    def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
+        return ActivationBackward(like(outputs["y"]), self.x, outputs["y"], self.function)
+
+
+@dataclass(frozen=True)
+class ActivationBackward(Problem):
+    dy: TensorSpec
+    x: TensorSpec
+    y: TensorSpec
+    function: _Function
+
+    in_place = ("dy",)
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {"dx": like(self.x)}
+
+    def noise(self, name: str, normal: Floats) -> Floats:
+        return self.function.noise(name, normal)
+
+    def source(self) -> Problem:
+        return Activation(self.x, self.function)
+
+    def routes(self) -> Sequence[Route]:
+        return self.function.routes(self, "BWD", "dy x", "dx")
+
+    def legacy(self, program: Program) -> None:
+        mode, coefficient = self.function.mode, self.function.coefficient
+        with staged(program, "y dy x", "dx", order=memory_order(self.x)) as (y, dy, x, dx):
+            activate_backward(program, mode, y, dy, x, dx, coefficient)
+
+
+@Operation
+def activation(
+    x: Array, mode: str, *, coefficient: float | None = None, **keywords: Unpack[Keywords]
+) -> Problem:
+    """Apply "relu", "clipped_relu", "sigmoid", "tanh", "elu", "swish" or "gelu" to each element.
+
+    `coefficient` is the ceiling of "clipped_relu" (6), alpha of "elu" (1) or beta of "swish" (1).
+    """
+    return Activation(x, _Function.parse(x, mode, coefficient))
+
+
+@Operation
+def activation_backward(
+    dy: Array,
+    x: Array,
+    y: Array,
+    mode: str,
+    *,
+    coefficient: float | None = None,
+    **keywords: Unpack[Keywords],
+) -> Problem:
+    """The gradient of `activation`, whose result was `y`."""
+    function = _Function.parse(x, mode, coefficient)
+    check_like(x, dy=dy, y=y)
+    return ActivationBackward(dy, x, y, function)

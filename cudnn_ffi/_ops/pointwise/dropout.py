@@ -1,0 +1,144 @@
+"""Dropout, with random generators that live in an array of the caller's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cudnn_ffi._backend.target import Target
+from cudnn_ffi._calling.operation import Operation
+from cudnn_ffi._cuda.arrays import Array
+from cudnn_ffi._descriptors.dropout import DropoutDescriptor, check_state, checked_probability
+from cudnn_ffi._planning.calls import Addresses, Launch, LegacyCall
+from cudnn_ffi._planning.problem import RESERVE, UNSIZED_RESERVE, Keywords, Problem, check_dtype
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.staging import BFLOAT16, check_like, staged
+from cudnn_ffi._tensors.spec import TensorSpec, like, memory_order
+from cudnn_ffi._tensors.view import Operand
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class _Call:
+    """Its descriptor holds the state's address, so each binding has its own."""
+
+    workspace_size = 0
+
+    def __init__(
+        self, target: Target, function: str, probability: float, state: Operand, *arguments: object
+    ) -> None:
+        self.name = function
+        self._target, self._probability = target, probability
+        self._state, self._arguments = state, arguments
+
+    def bind(self, addresses: Addresses) -> Launch:
+        descriptor = DropoutDescriptor(self._probability, library=self._target.library)
+        descriptor._draw_from(addresses.of(self._state), self._state.spec.nbytes)
+        return LegacyCall(self._target, self.name, (descriptor, *self._arguments)).bind(addresses)
+
+    def export(self) -> str:
+        return ""
+
+
+def _mask_size(program: Program) -> int:
+    y = program["y"]
+    flat = Operand(TensorSpec((1, 1, 1, y.spec.size), "float32"), y.buffer)
+    return program.size("cudnnDropoutGetReserveSpaceSize", flat)
+
+
+def _apply(
+    program: Program, function: str, source: str, result: str, state: Operand, probability: float
+) -> None:
+    """Both passes order the mask as y is in memory, whatever the layout of the other arrays."""
+    order, reserve = memory_order(program["y"].spec), program[RESERVE]
+    with staged(program, source, result, order, widen=BFLOAT16) as operands:
+        x, y = (operand.reshape(1, 1, 1, operand.spec.size) for operand in operands)
+        arguments = probability, state, x, y, reserve, reserve.spec.nbytes
+        program.choose(lambda: [_Call(program.target, function, *arguments)])
+        rounded = float(np.float32(probability))  # what cuDNN scales by, also in float64
+        if y.dtype == "float64" and rounded != probability and program.has_fault("dropout_scale"):
+            program.copy(y, y, (1 - rounded) / (1 - probability))
+
+
+def _leaves_nothing(x: TensorSpec, probability: float) -> bool:
+    return x.size == 0 or np.float32(probability) == 1  # where cuDNN would scale by 1 / 0
+
+
+@dataclass(frozen=True)
+class Dropout(Problem):
+    x: TensorSpec
+    state: TensorSpec
+    probability: float
+
+    in_place = ("x",)
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {"y": like(self.x), RESERVE: UNSIZED_RESERVE}
+
+    def updates(self) -> tuple[str, ...]:
+        return ("state",)
+
+    def is_empty(self) -> bool:
+        return _leaves_nothing(self.x, self.probability)
+
+    def legacy(self, program: Program) -> None:
+        assert program.target.handle is not None
+        check_state(self.state, program.target.handle)
+        program.reserve(_mask_size(program))
+        _apply(program, "cudnnDropoutForward", "x", "y", program["state"], self.probability)
+
+    def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
+        if wrt != "x":
+            raise ValueError("dropout has a gradient for x only")
+        return DropoutBackward(like(outputs["y"]), outputs["y"], outputs[RESERVE], self.probability)
+
+
+@dataclass(frozen=True)
+class DropoutBackward(Problem):
+    dy: TensorSpec
+    y: TensorSpec
+    reserve: TensorSpec
+    probability: float
+
+    in_place = ("dy",)
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {"dx": like(self.y)}
+
+    def is_empty(self) -> bool:
+        return _leaves_nothing(self.y, self.probability)
+
+    def legacy(self, program: Program) -> None:
+        if self.reserve != TensorSpec(_mask_size(program), "uint8"):
+            raise ValueError(f"reserve must be the one that came with y, not {self.reserve}")
+        # Nothing is drawn, but cuDNN starts a thread for each generator that the state has.
+        state = program.scratch([program.size("cudnnDropoutGetStatesSize")], "uint8")
+        _apply(program, "cudnnDropoutBackward", "dy", "dx", state, self.probability)
+
+
+@Operation
+def dropout(
+    x: Array, state: Array, probability: float = 0.5, **keywords: Unpack[Keywords]
+) -> Problem:
+    """Zero elements with `probability` and scale up the rest. The result is (y, reserve).
+
+    `state` comes from `dropout_state(seed)` and is advanced, so that each call draws a new mask.
+    """
+    check_dtype("x", x)
+    check_dtype("state", state, ["uint8"])
+    return Dropout(x, state, checked_probability(probability))
+
+
+@Operation
+def dropout_backward(
+    dy: Array, y: Array, reserve: Array, probability: float = 0.5, **keywords: Unpack[Keywords]
+) -> Problem:
+    """The gradient of `dropout`, whose results were `y` and `reserve`."""
+    check_dtype("y", y)
+    check_like(y, dy=dy)
+    check_dtype("reserve", reserve, ["uint8"])
+    return DropoutBackward(dy, y, reserve, checked_probability(probability))

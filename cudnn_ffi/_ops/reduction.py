@@ -1,0 +1,175 @@
+"""Reductions over any axes, with the indices of minima and maxima."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cudnn_ffi._arguments import Ints, choice, flag, integers
+from cudnn_ffi._calling.operation import Operation
+from cudnn_ffi._cuda.arrays import Array
+from cudnn_ffi._descriptors.arithmetic import REDUCTIONS, SELECTIONS, check_indices
+from cudnn_ffi._descriptors.geometry import Shape
+from cudnn_ffi._ops.separate.algebra import Algebra
+from cudnn_ffi._ops.separate.reducer import IDENTITIES, reduce_into
+from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, check_spec
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.staging import checked_axis
+from cudnn_ffi._tensors.spec import TensorSpec, is_dense, like
+from cudnn_ffi._tensors.view import Operand
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_LARGEST = {
+    "bfloat16": float.fromhex("0x1.fep127"),
+    **{dtype: float(np.finfo(dtype).max) for dtype in ("float16", "float32", "float64")},
+}
+_DIFFERENTIABLE = ("sum", "mean", *SELECTIONS, "norm1", "norm2")
+
+
+@dataclass(frozen=True)
+class _Axes:
+    reduced: Shape
+    keepdims: bool
+
+    @classmethod
+    def parse(cls, x: TensorSpec, axis: Ints | None, keepdims: bool) -> _Axes:
+        check_dtype("x", x)
+        given = range(x.ndim) if axis is None else integers("axis", axis)
+        axes = sorted(checked_axis(each, x.ndim) for each in given)
+        if len(set(axes)) < len(axes):
+            raise ValueError(f"axis {axis} names an axis twice")
+        return cls(tuple(axes), flag("keepdims", keepdims))
+
+    def count(self, x: TensorSpec) -> int:
+        return math.prod(x.shape[axis] for axis in self.reduced)
+
+    def result(self, x: TensorSpec, dtype: str) -> TensorSpec:
+        if self.keepdims:
+            return like(x, [1 if a in self.reduced else n for a, n in enumerate(x.shape)], dtype)
+        return TensorSpec([n for axis, n in enumerate(x.shape) if axis not in self.reduced], dtype)
+
+    def kept(self, result: Operand) -> Operand:
+        """A result with the reduced axes in place."""
+        for axis in () if self.keepdims else self.reduced:
+            result = result.unsqueeze(axis)
+        return result
+
+
+@dataclass(frozen=True)
+class Reduce(Problem):
+    x: TensorSpec
+    op: str
+    axes: _Axes
+    indices: bool
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        dtypes = {"y": self.x.dtype} | ({"indices": "int32"} if self.indices else {})
+        return {name: self.axes.result(self.x, dtype) for name, dtype in dtypes.items()}
+
+    def empty(self, program: Program) -> None:
+        program.fill(program["y"], IDENTITIES.get(self.op, math.nan))
+
+    def legacy(self, program: Program) -> None:
+        if self.indices and not is_dense(program["indices"].spec):
+            raise ValueError("out (indices) must have no gaps between its elements")
+        algebra, x = Algebra(program, self.x), program["x"]
+        if self.indices and self.op != "absmax" and program.has_fault("index_of_infinity"):
+            limit = _LARGEST[x.dtype] * (1 if self.op == "min" else -1)
+            x = algebra.op(self.op, x, algebra.constant(limit))
+        reduce_into(
+            program, self.op, x, *(self.axes.kept(program[name]) for name in self.outputs())
+        )
+
+    def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
+        op = choice("op", self.op, _DIFFERENTIABLE)
+        return ReduceBackward(like(outputs["y"]), self.x, outputs["y"], op, self.axes)
+
+
+@dataclass(frozen=True)
+class ReduceBackward(Problem):
+    dy: TensorSpec
+    x: TensorSpec
+    y: TensorSpec
+    op: str
+    axes: _Axes
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {"dx": like(self.x)}
+
+    def routes(self) -> Sequence[Route]:
+        return [Route("legacy", self._within_range, fused=False, plain=True)]
+
+    def _within_range(self, program: Program) -> None:
+        """dy / y, or a count of ties, can overflow float16 though the gradient does not."""
+        has_many_ties = self.op in SELECTIONS and self.axes.count(self.x) > _LARGEST["float16"]
+        with program.widened(["float16"] if self.op == "norm2" or has_many_ties else []):
+            self._compose(program)
+
+    def _compose(self, program: Program) -> None:
+        x, dx = program["x"], program["dx"]
+        algebra = Algebra(program, x.spec)
+        dy, y = self.axes.kept(program["dy"]), self.axes.kept(program["y"])
+        if self.op in ("sum", "mean"):
+            algebra.broadcast(dy, dx, 1 / self.axes.count(self.x) if self.op == "mean" else 1.0)
+        elif self.op == "norm2":
+            algebra.op("mul", x, algebra.where_positive(y, algebra.divide(dy, y)), out=dx)
+        else:
+            ones = algebra.fill(algebra.scratch(x.shape), 1)
+            weights = algebra.times_sign(ones, x) if self.op in ("norm1", "absmax") else ones
+            if self.op in SELECTIONS:  # the elements that equal the result share its gradient
+                values = algebra.op("mul", x, weights) if self.op == "absmax" else x
+                sign = 1.0 if self.op == "min" else -1.0
+                beaten = algebra.where_positive(algebra.op("add", values, y, sign, -sign), ones)
+                chosen = algebra.op("not", beaten)
+                ties = reduce_into(program, "sum", chosen, algebra.scratch(y.shape))
+                dy = algebra.divide(dy, ties)
+                weights = algebra.op("mul", chosen, weights) if self.op == "absmax" else chosen
+            algebra.op("mul", weights, dy, out=dx)
+
+
+@Operation
+def reduce(
+    x: Array,
+    op: str,
+    axis: Ints | None = None,
+    *,
+    keepdims: bool = False,
+    indices: bool = False,
+    **keywords: Unpack[Keywords],
+) -> Problem:
+    """Reduce over `axis`: one, several, or by default all.
+
+    `op` is "sum", "mean", "prod", "prod_nonzero", "min", "max", "absmax", "norm1" or "norm2". With
+    `indices`, the result is (y, indices): int32 positions within the reduced axes, in C order.
+    """
+    op, axes = choice("op", op, REDUCTIONS), _Axes.parse(x, axis, keepdims)
+    if op in SELECTIONS and not axes.count(x):
+        raise ValueError(f"x of shape {x.shape} has no elements along axis {axis} for op {op!r}")
+    return Reduce(x, op, axes, check_indices(op, indices))
+
+
+@Operation
+def reduce_backward(
+    dy: Array,
+    x: Array,
+    y: Array,
+    op: str,
+    axis: Ints | None = None,
+    *,
+    keepdims: bool = False,
+    **keywords: Unpack[Keywords],
+) -> Problem:
+    """The gradient of `reduce`, whose result was `y`. Products have none here.
+
+    Elements that tie for a minimum or maximum share its gradient evenly.
+    """
+    op, axes = choice("op", op, _DIFFERENTIABLE), _Axes.parse(x, axis, keepdims)
+    for name, spec in (("dy", dy), ("y", y)):
+        check_spec(name, spec, axes.result(x, x.dtype).shape, x.dtype)
+    return ReduceBackward(dy, x, y, op, axes)

@@ -1,0 +1,76 @@
+"""Running engines on scratch memory, where they can do no harm."""
+
+from __future__ import annotations
+
+import functools
+
+from cudnn_ffi._cuda import driver
+from cudnn_ffi._cuda.guarded import Guarded
+from cudnn_ffi._cuda.memory import Memory
+from cudnn_ffi._cuda.streams import Event
+from cudnn_ffi._planning.executable import Engine, Launches
+from cudnn_ffi._tensors.dtypes import FLOATS
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT
+
+_SMALL_NUMBER_BYTE = 0x3C  # repeated, it is between 0 and 1.1 in every float type
+_BALLAST_BYTES = 64 << 20
+_SECONDS_PER_ROUND = 3e-4
+_HOST_SECONDS_PER_CALL = 4e-5  # generously
+
+
+class Bench:
+    """Stand-ins for the arrays of one request, on the handle's own stream."""
+
+    def __init__(self, model: Engine) -> None:
+        assert model.target.handle is not None
+        self._context = context = model.target.handle.context
+        self._stream = model.target.handle.own_stream
+        self._events = Event(context, timed=True), Event(context, timed=True)
+        self._memory: dict[str, Guarded] = {}
+
+    def _buffer(self, name: str, size: int, byte: int = 0) -> Guarded:
+        if name not in self._memory or self._memory[name].size < size:
+            self._memory.pop(name, None)
+            # The bands take the stray writes of an engine that has not had its trial yet.
+            memory = self._memory[name] = Guarded(self._context, self._stream.handle, size)
+            if size:
+                driver.call("cuMemsetD8Async", memory.pointer, byte, size, self._stream.handle)
+        return self._memory[name]
+
+    def try_out(self, engine: Engine) -> Launches:
+        pointers, counts = {}, engine.request.problem.typical_counts()
+        for name, spec in (engine.inputs | engine.outputs).items():
+            shift = spec.alignment % FULL_ALIGNMENT
+            byte = _SMALL_NUMBER_BYTE if spec.dtype in FLOATS else 0
+            pointers[name] = self._buffer(name, spec.nbytes + shift, byte).pointer + shift
+            if name in counts and spec.size:
+                words, stream = spec.nbytes // 4, self._stream.handle
+                driver.call("cuMemsetD32Async", pointers[name], counts[name], words, stream)
+        workspace = self._buffer("<workspace>", engine.workspace_size)
+        launches = engine.bind(pointers, workspace, self._stream.handle)
+        self._run(launches, 1)
+        return launches
+
+    def seconds(self, engine: Engine, rounds: int) -> float:
+        """The GPU time of one run, by the best of `rounds`."""
+        launches = self.try_out(engine)
+        once = self._run(launches, 1)
+        repeats = min(max(int(_SECONDS_PER_ROUND / max(once, 1e-6)), 1), 10)
+        host_bound = once < _HOST_SECONDS_PER_CALL * len(launches.calls)
+        return min(self._run(launches, repeats, host_bound) for _ in range(rounds))
+
+    def _run(self, launches: Launches, repeats: int, head_start: bool = False) -> float:
+        stream, (start, end) = self._stream.handle, self._events
+        if head_start:
+            # Keep the GPU busy while the calls are queued, or we would be timing the host.
+            for _ in range(2 * repeats):
+                driver.call("cuMemsetD8Async", self._ballast.pointer, 0, _BALLAST_BYTES, stream)
+        start.record(stream)
+        for _ in range(repeats):
+            launches.run()
+        end.record(stream)
+        return end.seconds_since(start) / repeats
+
+    @functools.cached_property
+    def _ballast(self) -> Memory:
+        return Memory(self._context, _BALLAST_BYTES)

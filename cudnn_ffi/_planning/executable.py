@@ -1,0 +1,90 @@
+"""A program with a kernel chosen for every step: what a plan runs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cudnn_ffi._cuda.memory import Region
+from cudnn_ffi._cuda.site import Handle
+from cudnn_ffi._planning.calls import Addresses, GraphCall, Kernel, Launch
+from cudnn_ffi._planning.problem import Request
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.steps import Saved
+from cudnn_ffi._tensors.view import SCRATCH
+
+_MOST_NAMES = 16
+
+
+class Choice(NamedTuple):
+    """Which engine of a request is meant, as plain data."""
+
+    route: int
+    kernels: list[Saved]
+
+
+class Engine:
+    def __init__(
+        self, request: Request, route: int, program: Program, kernels: Sequence[Kernel]
+    ) -> None:
+        self.request = request
+        self.target = program.target
+        self.inputs = request.problem.inputs()
+        self.outputs = {name: program.specs[name] for name, _ in request.outputs}
+        self.api, _, self.fused, self.is_plain = request.routes()[route]
+        self.is_compiled = any(isinstance(k, GraphCall) and k.is_compiled for k in kernels)
+        self.is_suspect = program.is_suspect or self.is_compiled
+        self.is_proven = False  # whether it passed a trial, or needs none
+        self.kernels = kernels
+        calls = _in_words([kernel.name for kernel in kernels]) or "nothing to compute"
+        self.name = f"{self.api}{'' if self.fused else ', separate calls'}: {calls}"
+        self.route = route
+        self.varied = kernels[program.varied].name if kernels else ""
+        self._fingerprints = [step.fingerprint for step in program.steps]
+        self._scratch_size = program.scratch_size
+        largest = max((kernel.workspace_size for kernel in kernels), default=0)
+        self.workspace_size = program.scratch_size + largest
+
+    def choice(self, *, exported: bool = False) -> Choice:
+        """If `exported`, it includes what spares the search and the compiler."""
+        saved = [
+            Saved(kernel.name, fingerprint, kernel.export() if exported else "")
+            for kernel, fingerprint in zip(self.kernels, self._fingerprints, strict=True)
+        ]
+        return Choice(self.route, saved)
+
+    def bind(self, pointers: dict[str, int], workspace: Region, stream: int) -> Launches:
+        assert self.target.handle is not None
+        buffers = pointers | {SCRATCH: workspace.pointer}
+        addresses = Addresses(buffers, workspace.pointer + self._scratch_size, stream)
+        launches = tuple(kernel.bind(addresses) for kernel in self.kernels)
+        return Launches(self.target.handle, stream, launches, workspace)
+
+
+def _in_words(names: list[str]) -> str:
+    """A long list is given as how often each call comes."""
+    if len(names) > _MOST_NAMES:
+        names = [name if n == 1 else f"{n} x {name}" for name, n in Counter(names).items()]
+    return " + ".join(names)
+
+
+class Launches:
+    """An engine with its addresses and its stream."""
+
+    __slots__ = ("calls", "handle", "stream", "workspace")
+
+    def __init__(
+        self, handle: Handle, stream: int, calls: tuple[Launch, ...], workspace: Region
+    ) -> None:
+        self.handle = handle
+        self.stream = stream
+        self.calls = calls
+        self.workspace = workspace
+
+    def run(self) -> None:
+        if self.handle.stream != self.stream:
+            self.handle.set_stream(self.stream)
+        for call, fail, _ in self.calls:
+            if status := call():
+                fail(status)

@@ -1,0 +1,89 @@
+"""The engine for a request: from memory, from disk, or from a search."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+
+from cudnn_ffi._backend.target import Target
+from cudnn_ffi._cuda.devices import describe_device
+from cudnn_ffi._cuda.driver import CaptureError
+from cudnn_ffi._cuda.site import Site, current_site
+from cudnn_ffi._loader import FeatureUnavailableError, NotSupportedError, StatusError
+from cudnn_ffi._planning import disk_cache, tuning
+from cudnn_ffi._planning.executable import Choice, Engine
+from cudnn_ffi._planning.problem import Request
+from cudnn_ffi._planning.search import Search
+
+_WORTH_STORING_SECONDS = 0.05
+
+
+def target_at(site: Site, request: Request) -> Target:
+    library = request.options.library
+    return Target(library, site.handle(library))
+
+
+def search_for(request: Request) -> Search:
+    """A search on the request's recorded device, or else on this thread's GPU."""
+    if request.options.device:
+        return Search(request, Target.recorded(request.options.library, request.options.device))
+    return Search(request, target_at(current_site(), request))
+
+
+def engine_at(site: Site, request: Request) -> Engine:
+    exactly = request, repr(request.problem)  # which tells -0.0 from 0.0
+    engine: Engine | None = site.engines.get(exactly)
+    if engine is None:
+        search = Search(request, target_at(site, request))
+        key = _disk_key(site, request)
+        entry = disk_cache.read(key, _rules(search.target))
+        stored = _from_disk(search, key, *entry) if entry else None
+        engine = site.engines[exactly] = stored or _from_search(site, search, key, bool(entry))
+    return engine
+
+
+def rebuilt_at(site: Site, engine: Engine) -> Engine:
+    """The engine of another thread, context or recorded device, or else the best one here."""
+    search = Search(engine.request, target_at(site, engine.request))
+    with contextlib.suppress(NotSupportedError):
+        if search.admits(twin := search.restore(engine.choice(), engine.is_proven)):
+            return twin
+    return search.default()
+
+
+def _disk_key(site: Site, request: Request) -> str:
+    library, gpu = request.options.library, describe_device(site.context.device)
+    cuda = library.raw.cudnnGetCudartVersion()
+    model = f"{gpu['name']}, {gpu['compute_capability']}, {gpu['multiprocessors']} multiprocessors"
+    return f"{library._title} for CUDA {cuda} on {model}: {request}"
+
+
+def _rules(target: Target) -> str:
+    """A verdict lapses when the table of faults gains or loses a row for its target."""
+    return " ".join(sorted(target.faults()))
+
+
+def _from_disk(search: Search, key: str, choice: Choice, was_proven: bool) -> Engine | None:
+    # Another release of this package may have had other routes or steps.
+    with contextlib.suppress(StatusError, FeatureUnavailableError, IndexError, ValueError):
+        if search.admits(engine := search.restore(choice, was_proven)):
+            if engine.is_proven and not was_proven:
+                _store(key, engine)
+            return engine
+    return None
+
+
+def _from_search(site: Site, search: Search, key: str, replaces_entry: bool) -> Engine:
+    started, tune = time.perf_counter(), search.request.options.tune
+    if tune and site.plans_in_capture:
+        raise CaptureError("tuning cannot be captured: make this call once before the capture")
+    engine = (tune and tuning.fastest(search)) or search.default()
+    is_slow = engine.api == "graph" and time.perf_counter() - started > _WORTH_STORING_SECONDS
+    if tune or is_slow or search.has_tried or replaces_entry:
+        _store(key, engine)
+    return engine
+
+
+def _store(key: str, engine: Engine) -> None:
+    rules = _rules(engine.target) if engine.is_proven else None
+    disk_cache.write(key, engine.choice(exported=True), rules)

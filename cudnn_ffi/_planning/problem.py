@@ -1,0 +1,196 @@
+"""What is to be computed, and by which rules a kernel is chosen. All of it is pure data."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypedDict
+
+from cudnn_ffi._arguments import choice, flag, integer
+from cudnn_ffi._backend.target import DeviceRecord
+from cudnn_ffi._descriptors.base import chosen_library, require_dtype
+from cudnn_ffi._loader import Library
+from cudnn_ffi._tensors.dtypes import FLOATS, Floats
+from cudnn_ffi._tensors.spec import TensorSpec
+
+if TYPE_CHECKING:
+    from cudnn_ffi._planning.program import Program
+
+RESERVE = "reserve"
+"""The name of what a forward pass keeps for its backward pass; the engine decides its size."""
+
+UNSIZED_RESERVE = TensorSpec(0, "uint8")
+
+
+class Route(NamedTuple):
+    """One way to compute a problem. `lower` gives up by raising `NotSupportedError`.
+
+    A `plain` route has a single engine, of the simplest calls. Trials hold the others against it.
+    The plan cache names a route by its index, so new ones go last.
+    """
+
+    api: Literal["graph", "legacy"]
+    lower: Callable[[Program], None]
+    fused: bool = True
+    plain: bool = False
+
+
+class Problem:
+    """The base of frozen dataclasses that say all about one call but its addresses.
+
+    Fields that hold a `TensorSpec` are the inputs, and are named after the operation's parameters.
+    """
+
+    in_place: ClassVar[tuple[str, ...]] = ()  # inputs that the first output may be written over
+
+    def inputs(self) -> dict[str, TensorSpec]:
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        values = {field.name: getattr(self, field.name) for field in fields}
+        return {name: value for name, value in values.items() if isinstance(value, TensorSpec)}
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        """The results as they are allocated when the caller gives no `out`."""
+        raise NotImplementedError
+
+    def updates(self) -> tuple[str, ...]:
+        """The inputs that are also written."""
+        return ()
+
+    def accumulates(self) -> bool:
+        """Whether results are added to what `out` holds."""
+        return False
+
+    def typical_counts(self) -> dict[str, int]:
+        """What to fill int32 inputs with, so that a trial run does a real one's work."""
+        return {}
+
+    def noise(self, name: str, normal: Floats) -> Floats:
+        """An input for a trial, made of normal random numbers, such that results stay near 1."""
+        return normal
+
+    def source(self) -> Problem | None:
+        """For a trial, the problem whose results some inputs must be, if noise will not do."""
+        return None
+
+    def roundings(self) -> set[str]:
+        """The types that it rounds to on the way, besides those of its arrays."""
+        return set()
+
+    def features(self) -> Sequence[str]:
+        """What the library must have, whatever the route."""
+        return ()
+
+    def routes(self) -> Sequence[Route]:
+        """The ways to compute the problem, best first."""
+        return [Route("legacy", self.legacy, plain=True)]
+
+    def legacy(self, program: Program) -> None:
+        raise NotImplementedError
+
+    def is_empty(self) -> bool:
+        """Whether there is too little data for cuDNN, which refuses tensors of size 0."""
+        specs = self.inputs() | self.outputs()
+        return any(spec.size == 0 for name, spec in specs.items() if name != RESERVE)
+
+    def empty(self, program: Program) -> None:
+        """Compute an empty problem. By default a result is a sum of nothing."""
+        if not self.accumulates():
+            for name in self.outputs():
+                program.fill(program[name], 0)
+
+    def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
+        """The problem that has the gradient of input `wrt` among its outputs."""
+        raise ValueError(f"{self.title} has no backward pass")
+
+    @property
+    def title(self) -> str:
+        """The class's name as the operation spells it."""
+        words = (f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)
+        return "".join(words).lstrip("_")
+
+
+def check_dtype(name: str, spec: TensorSpec, allowed: Sequence[str] = FLOATS) -> None:
+    if spec.dtype not in allowed:
+        raise TypeError(f"{name} must be {' or '.join(allowed)}, not {spec.dtype}")
+
+
+def check_spec(name: str, spec: TensorSpec | None, shape: Sequence[int], dtype: str) -> None:
+    """Refuse a tensor, if there is one, of another shape or type."""
+    if spec is not None:
+        check_dtype(name, spec, [dtype])
+        if spec.shape != tuple(shape):
+            raise ValueError(f"{name} must have shape {tuple(shape)}, not {spec.shape}")
+
+
+class Keywords(TypedDict, total=False):
+    """The keywords that every operation takes."""
+
+    out: Any
+    stream: Any
+    tune: bool
+    deterministic: bool
+    workspace_limit: int | None
+    allow_tf32: bool
+    api: str | None
+    library: Library | None
+    device: DeviceRecord | None
+
+
+@dataclass(frozen=True)
+class Options:
+    library: Library = dataclasses.field(repr=False)
+    tune: bool
+    deterministic: bool
+    workspace_limit: int | None
+    allow_tf32: bool
+    api: str | None
+    device: DeviceRecord | None
+
+    @classmethod
+    def parse(cls, keywords: Mapping[str, Any]) -> Options:
+        limit, api, device = map(keywords.get, ("workspace_limit", "api", "device"))
+        tune, deterministic, allow_tf32 = (
+            flag(name, keywords.get(name, False))
+            for name in ("tune", "deterministic", "allow_tf32")
+        )
+        limit = None if limit is None else integer("workspace_limit", limit, minimum=0)
+        api = None if api is None else choice("api", api, ("graph", "legacy"))
+        if device is not None:
+            if not isinstance(device, DeviceRecord):
+                raise TypeError(f"device must be a DeviceRecord, not {device!r}")
+            if tune or api == "legacy":
+                raise ValueError("tune and api='legacy' need a real GPU, not a recorded device")
+        library = chosen_library(keywords.get("library"))
+        return cls(library, tune, deterministic, limit, allow_tf32, api, device)
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that decides which engine runs: the key of both plan caches."""
+
+    problem: Problem
+    outputs: tuple[tuple[str, TensorSpec], ...]
+    options: Options
+
+    def check_features(self) -> None:
+        """Refuse what the library lacks. This needs no GPU, so it comes first."""
+        problem, options = self.problem, self.options
+        for spec in problem.inputs().values():
+            require_dtype(options.library, spec.dtype)
+        is_legacy = all(route.api == "legacy" for route in problem.routes())
+        api = options.api or ("legacy" if is_legacy else None)
+        for feature in [f"{api}_api"] * bool(api) + [*problem.features()]:
+            options.library.require(feature)
+
+    def routes(self) -> list[Route]:
+        problem, options = self.problem, self.options
+        api = "graph" if options.device else options.api
+        routes = [route for route in problem.routes() if api in (None, route.api)]
+        if not routes:
+            hint = ", which planning for a recorded device needs" if options.device else ""
+            raise ValueError(f"this {problem.title} has no form in api={api!r}{hint}")
+        if problem.is_empty():
+            first = routes[0].api if options.library.features.graph_api else "legacy"
+            return [Route(first, problem.empty, plain=True)]
+        return routes

@@ -1,0 +1,271 @@
+"""What a route writes down: the calls that compute a problem, on operands without addresses."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NoReturn
+
+from cudnn_ffi._arguments import INT32_MAX
+from cudnn_ffi._backend.description import Description
+from cudnn_ffi._backend.faults import FAULTS
+from cudnn_ffi._backend.target import Target
+from cudnn_ffi._cuda import driver
+from cudnn_ffi._descriptors.base import MAX_RANK
+from cudnn_ffi._loader import NotSupportedError
+from cudnn_ffi._planning.calls import DriverCall, Kernel, LegacyCall, c_arguments, unwrap
+from cudnn_ffi._planning.problem import RESERVE, Request, Route
+from cudnn_ffi._planning.steps import GraphStep, Step
+from cudnn_ffi._tensors.dtypes import FLOATS, HALVES, encode
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, has_layout, is_dense, memory_order
+from cudnn_ffi._tensors.view import SCRATCH, Operand
+
+_SCRATCH_ALIGNMENT = 256
+
+
+def unsupported(reason: str) -> NoReturn:
+    """Give up on a route, so that the next one is tried."""
+    raise NotSupportedError(reason, status="NOT_SUPPORTED")
+
+
+def plain_route(lower: Callable[[Program], None], fused: bool = True) -> Route:
+    """Legacy calls on float32 copies of the 16-bit arrays."""
+
+    def widened(program: Program) -> None:
+        with program.widened():
+            lower(program)
+
+    return Route("legacy", widened, fused, plain=True)
+
+
+class Program:
+    def __init__(self, request: Request, target: Target) -> None:
+        self.options = request.options
+        self.library = target.library
+        self.target = target
+        self.problem = request.problem
+        self.specs = request.problem.inputs() | dict(request.outputs)
+        self.steps: list[Step] = []
+        self.scratch_size = 0
+        self.needs_rehearsal = False  # set it where cuDNN refuses only when it is run
+        self.is_suspect = False  # whether even cuDNN's first choice needs a trial
+        self._scratch_top = 0
+        self._stand_ins: dict[str, Operand] = {}
+
+    def has_fault(self, name: str) -> bool:
+        return self.target.has_fault(name)
+
+    def avoid(self, fault: str, is_met: object = True) -> None:
+        """Give up on the route if the condition of a fault that this target has `is_met`."""
+        if is_met and self.has_fault(fault):
+            unsupported(f"the fault {fault}: {FAULTS[fault].condition}")
+
+    def suspect(self, fault: str, is_met: object) -> None:
+        self.is_suspect |= bool(is_met) and self.has_fault(fault)
+
+    @property
+    def may_compile(self) -> bool:
+        """Whether a route of separate calls may make one of them a small graph."""
+        return self.options.api != "legacy" and self.library.features.runtime_fusion
+
+    # Operands
+
+    def __getitem__(self, name: str) -> Operand:
+        return self._stand_ins.get(name) or Operand(self.specs[name], name)
+
+    def get(self, name: str) -> Operand | None:
+        return self[name] if name in self.specs else None
+
+    def scratch(self, shape: Sequence[int], dtype: str, layout: str = "NCHW") -> Operand:
+        operand = Operand(TensorSpec(shape, dtype, layout=layout), SCRATCH, self._scratch_top)
+        self._scratch_top += -(-operand.spec.nbytes // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+        self.scratch_size = max(self.scratch_size, self._scratch_top)
+        return operand
+
+    @contextlib.contextmanager
+    def temporaries(self) -> Iterator[None]:
+        """Scratch memory that is taken in this block is free again after it."""
+        top = self._scratch_top
+        yield
+        self._scratch_top = top
+
+    @contextlib.contextmanager
+    def widened(self, narrow: Sequence[str] = HALVES, wide: str = "float32") -> Iterator[None]:
+        """In this block, the arrays of `narrow` types are row-major copies of the `wide` one."""
+        problem, outputs = self.problem, self.problem.outputs()
+        arrays = {name: self[name] for name, spec in self.specs.items() if spec.dtype in narrow}
+        for name, array in arrays.items():
+            self._stand_ins[name] = self.scratch(array.shape, wide)
+            if name not in outputs or problem.accumulates():
+                self.copy(array, self[name])
+        yield
+        for name, array in arrays.items():
+            copy = self._stand_ins.pop(name)
+            if name in outputs:
+                self.copy(copy, array)
+
+    def reserve(self, size: int) -> Operand:
+        """Give the problem's reserve output its size."""
+        self.specs[RESERVE] = TensorSpec(size, "uint8")
+        return self[RESERVE]
+
+    def dense(self, operand: Operand, layout: str = "NCHW", *, read: bool = True) -> Operand:
+        """An input without gaps in `layout` and fully aligned: itself if it is so, else a copy."""
+        if has_layout(operand.spec, layout) and operand.spec.alignment == FULL_ALIGNMENT:
+            return operand.reshape(*operand.shape, layout=layout)
+        copy = self.scratch(operand.shape, operand.dtype, layout)
+        if read:
+            self.copy(operand, copy)
+        return copy
+
+    @contextlib.contextmanager
+    def dense_result(
+        self, operand: Operand, layout: str = "NCHW", *, read: bool = False
+    ) -> Iterator[Operand]:
+        """As `dense`, for an output: a stand-in is copied to it after the block."""
+        result = self.dense(operand, layout, read=read)
+        yield result
+        if (result.buffer, result.offset) != (operand.buffer, operand.offset):
+            self.copy(result, operand)
+
+    def batches(self, *operands: Any, most: int = INT32_MAX) -> Iterator[Sequence[Any]]:
+        """Slices along the first axis, of `most` rows at most, that 32 bits can index.
+
+        An operand that is None stays None.
+        """
+        # The faults "wide_indices" and "grid_axis".
+        given = [operand for operand in operands if operand is not None]
+        total = given[0].shape[0]
+        if total <= most and all(o.spec.nbytes // o.spec.itemsize <= INT32_MAX for o in given):
+            yield operands
+            return
+        row = max(max(o.strides[0], o.rows(0, 1).spec.nbytes // o.spec.itemsize) for o in given)
+        count = max(min(most, INT32_MAX // row), 1)
+        count = count // FULL_ALIGNMENT * FULL_ALIGNMENT or count  # keeps the slices aligned
+        for start in range(0, total, count):
+            yield [
+                operand and operand.rows(start, min(count, total - start)) for operand in operands
+            ]
+
+    # Steps
+
+    @property
+    def varied(self) -> int:
+        """The index of the step by which the engines of this route differ."""
+        return next((index for index, step in enumerate(self.steps) if step.has_choice), 0)
+
+    def choose(self, candidates: Callable[[], Iterable[Kernel]]) -> None:
+        """Add a step that any of `candidates`, best first, can do."""
+        self.steps.append(Step(candidates, has_choice=True))
+
+    def _add(self, kernel: Kernel) -> None:
+        self.steps.append(Step(lambda: [kernel], has_choice=False))
+
+    def call(self, function: str, *arguments: object, variant: str = "") -> None:
+        """Add a call to the legacy API; `c_arguments` says how arguments are spelled out."""
+        self.library.require("legacy_api")
+        self._add(LegacyCall(self.target, function, arguments, variant))
+
+    def execute(self, description: Description) -> None:
+        """Add a graph whose places are operands."""
+        if self.options.api == "legacy":
+            unsupported("api='legacy' leaves out the graph API")
+        self.steps.append(GraphStep(self.target, description, self.options))
+
+    def ask(self, function: str, *arguments: object) -> None:
+        """Call the legacy API now, to learn something that the program depends on."""
+        if self.target.handle is None:
+            unsupported(f"{function} needs a real GPU")
+        spelled = c_arguments(self.target, function, arguments)
+        getattr(self.library.checked, function)(*map(unwrap, spelled))
+
+    def size(self, function: str, *arguments: object) -> int:
+        """`ask` a function whose last parameter receives a size."""
+        size = self.library.ffi.new("size_t *")
+        self.ask(function, *arguments, size)
+        return int(size[0])
+
+    def copy(self, source: Operand, target: Operand, alpha: float = 1.0, beta: float = 0.0) -> None:
+        """target = alpha * source + beta * target, whatever their strides."""
+        if source.spec.size == 0:
+            return
+        order = memory_order(target.spec)
+        is_plain = (alpha, beta, source.dtype) == (1, 0, target.dtype) and is_dense(target.spec)
+        if is_plain and has_layout(source.permute(order).spec, "NCHW"):
+            self._add(DriverCall("cuMemcpyDtoDAsync_v2", target, source, target.spec.nbytes))
+        elif source.dtype not in (*FLOATS, "int8"):
+            name = target.buffer if source.buffer == SCRATCH else source.buffer
+            raise ValueError(f"{name} must be contiguous, as cuDNN cannot rearrange {source.dtype}")
+        elif target.spec.ndim > MAX_RANK:
+            axis = target.shape.index(min(target.shape))
+            for index in range(target.shape[axis]):
+                self.copy(source.at(axis, index), target.at(axis, index), alpha, beta)
+        elif max(o.spec.nbytes // o.spec.itemsize for o in (source, target)) > INT32_MAX:
+            axes = [axis for axis in order if target.shape[axis] > 1]
+            for part, place in self.batches(source.permute(axes), target.permute(axes)):
+                self.copy(part, place, alpha, beta)
+        elif source.dtype != target.dtype and (
+            self.has_fault("transform_types")
+            or (target.dtype == "float64" and self.has_fault("transform_to_float64"))
+        ):
+            self._convert(source, target, alpha, beta)
+        else:
+            self.call("cudnnTransformTensor", float(alpha), source, float(beta), target)
+
+    def _convert(self, source: Operand, target: Operand, alpha: float, beta: float) -> None:
+        """In a shape that cuDNN cannot take for anything but row-major."""
+        shape = 2, 2, max(-(-source.spec.size // 4), 2)
+        strides = TensorSpec(source.shape, source.dtype).strides
+
+        def block(operand: Operand, may_be_itself: bool = True) -> tuple[Operand, Operand]:
+            fits = operand.spec == TensorSpec(operand.shape, operand.dtype)
+            if may_be_itself and fits and operand.spec.size == math.prod(shape):
+                return operand.reshape(*shape), operand
+            scratch = self.scratch(shape, operand.dtype)
+            return scratch, scratch.view(operand.shape, strides)
+
+        with self.temporaries():
+            (old, read), (new, written) = block(source), block(target, (alpha, beta) == (1, 0))
+            if read != source:
+                self.copy(source, read)
+            self.call("cudnnTransformTensor", 1.0, old, 0.0, new)
+            if written != target:
+                self.copy(written, target, alpha, beta)
+
+    def upload(self, values: Sequence[int]) -> Operand:
+        """Integers of the problem itself, copied to scratch memory on every run."""
+        operand = self.scratch([max(len(values), 1)], "int32")
+        if len(set(values)) == 1:
+            self.fill(operand, values[0])
+        elif values:
+            host = driver.ffi.new("int[]", values)
+            self._add(DriverCall("cuMemcpyHtoDAsync_v2", operand, host, operand.spec.nbytes))
+        return operand
+
+    def as_floats(self, counts: Operand) -> Operand:
+        """A vector of int32 from 0 to 2**23 as float32, which no legacy call converts."""
+        self.copy(counts, bits := self.scratch(counts.shape, "int32"))
+        # With this top byte, the bits of n are those of the float 2**23 + n.
+        top = Operand(bits.spec, SCRATCH, bits.offset + 3)
+        self._add(DriverCall("cuMemsetD2D8Async", top, 4, 0x4B, 1, counts.spec.size))
+        self.fill(floats := self.scratch(counts.shape, "float32"), -(2**23))
+        self.copy(bits.as_type("float32"), floats, beta=1.0)
+        return floats
+
+    def fill(self, operand: Operand, value: float) -> None:
+        spec = operand.spec
+        if spec.size == 0:
+            return
+        bits = encode(value, spec.dtype).tobytes()
+        width = 1 if len(set(bits)) == 1 else spec.itemsize
+        if is_dense(spec) and width <= 4:
+            pattern = int.from_bytes(bits[:width], "little")
+            self._add(
+                DriverCall(f"cuMemsetD{8 * width}Async", operand, pattern, spec.nbytes // width)
+            )
+        elif spec.itemsize == 2 and self.has_fault("set_tensor"):
+            self.fill(source := self.scratch(spec.shape, spec.dtype), value)
+            self.copy(source, operand)
+        else:
+            self.call("cudnnSetTensor", operand, self.library.ffi.new("char[]", bits))

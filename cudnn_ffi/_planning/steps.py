@@ -1,0 +1,103 @@
+"""A step of a program: one job, and the kernels that could do it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from cudnn_ffi._backend import engines
+from cudnn_ffi._backend.description import Description
+from cudnn_ffi._backend.descriptor import BackendDescriptor
+from cudnn_ffi._backend.fault import Offer
+from cudnn_ffi._backend.lowering import lower
+from cudnn_ffi._backend.target import Target
+from cudnn_ffi._loader import NotSupportedError, StatusError
+from cudnn_ffi._planning.calls import GraphCall, Kernel
+from cudnn_ffi._planning.problem import Options
+
+
+class Saved(NamedTuple):
+    """A chosen kernel as plain data."""
+
+    name: str
+    fingerprint: str = ""  # of the job that `data` does
+    data: str = ""
+
+
+Wanted = Callable[[str], bool]
+"""Whether a kernel is worth building, by its name."""
+
+
+class Step:
+    def __init__(self, candidates: Callable[[], Iterable[Kernel]], has_choice: bool) -> None:
+        self._candidates = candidates
+        self.has_choice = has_choice
+        self.fingerprint = ""
+
+    def kernels(self, reasons: list[str], wanted: Wanted = bool) -> Iterator[Kernel]:
+        """The wanted kernels, best first. Objections go to `reasons`."""
+        return (kernel for kernel in self._candidates() if wanted(kernel.name))
+
+    def restore(self, saved: Saved, is_proven: bool) -> Kernel:
+        """Unless it `is_proven`, it must be among the kernels that the table of faults leaves."""
+        for kernel in self.kernels([], saved.name.__eq__):
+            return kernel
+        raise _gone(saved)
+
+
+class GraphStep(Step):
+    has_choice = True
+
+    def __init__(self, target: Target, description: Description, options: Options) -> None:
+        self._target = target
+        self._description = description
+        self.fingerprint = hashlib.sha256(str(description).encode()).hexdigest()
+        self._banned = {"DOWN_CONVERT_INPUTS": "it computes in a narrower type"}
+        if description.multiplies_float32 and not options.allow_tf32:
+            self._banned["TENSOR_CORE"] = "it rounds float32 to TF32, and allow_tf32 is False"
+        if options.deterministic:
+            self._banned["NONDETERMINISTIC"] = "it is not deterministic"
+        if not target.library.features.runtime_fusion:
+            self._banned["RUNTIME_COMPILATION"] = "it needs the feature runtime_fusion"
+
+    def kernels(self, reasons: list[str], wanted: Wanted = bool) -> Iterator[Kernel]:
+        for offer, configuration in self._offers(reasons, wanted):
+            if plan := engines.build(configuration, self._target, reasons):
+                yield self._call(configuration.name, plan, offer.is_compiled)
+
+    def restore(self, saved: Saved, is_proven: bool) -> Kernel:
+        if not saved.data or saved.fingerprint != self.fingerprint:
+            return super().restore(saved, is_proven)
+        offers = () if is_proven else self._offers([], saved.name.__eq__)
+        offer = next((offer for offer, _ in offers), None)
+        if not (is_proven or offer):
+            raise _gone(saved)
+        try:
+            plan = engines.from_json(saved.data, self._target)
+        except StatusError:  # the fault "compiled_json"
+            return super().restore(saved, is_proven)
+        return self._call(saved.name, plan, offer is not None and offer.is_compiled)
+
+    def _call(self, name: str, plan: BackendDescriptor, is_compiled: bool) -> GraphCall:
+        return GraphCall(self._target, self._description, name, plan, is_compiled)
+
+    def _offers(
+        self, reasons: list[str], wanted: Wanted
+    ) -> Iterator[tuple[Offer, engines.Configuration]]:
+        """What cuDNN's heuristics offer, less what the keywords or the table of faults rule out."""
+        target, description = self._target, self._description
+        reasons.append(f"graph:\n{description}")
+        rules = {name: row.rules_out for name, row in target.faults().items() if row.rules_out}
+        for each in engines.configurations(lower(description, target), target, reasons):
+            offer = Offer(description, each.engine, each.knobs, each.notes)
+            if banned := offer.notes & self._banned.keys():
+                reasons.append(f"an engine was passed over since {self._banned[min(banned)]}")
+            elif fault := next((name for name, rule in rules.items() if rule(offer)), None):
+                reasons.append(f"engine {offer.engine} was passed over for the fault {fault}")
+            elif wanted(each.name):
+                yield offer, each
+
+
+def _gone(saved: Saved) -> NotSupportedError:
+    return NotSupportedError(f"{saved.name} is not available here", status="NOT_SUPPORTED")

@@ -1,0 +1,154 @@
+"""Holding an engine against the plainest road to its result, for faults that nobody has listed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from cudnn_ffi._cuda.guarded import Guarded
+from cudnn_ffi._cuda.memory import free_bytes
+from cudnn_ffi._loader import AllocFailedError, StatusError
+from cudnn_ffi._planning.executable import Engine
+from cudnn_ffi._planning.problem import RESERVE, Request
+from cudnn_ffi._tensors.dtypes import FLOATS, Floats, decode, encode
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
+
+# Of an element's size plus the root mean square of all. That of float32 is below what TF32 loses.
+_TOLERANCE = {"float16": 1e-2, "bfloat16": 6e-2, "float32": 3e-4, "float64": 1e-9}
+_LEAST_SCALE = 0.05  # for results that cancel to 0
+_OUTLIERS = 1e-5  # a last bit may tip a comparison
+_PERIOD = 262_139  # noise repeats after about this many elements
+_WINDOWS, _WINDOW = 32, 1 << 17  # a longer result is compared in windows, spread evenly
+_WORKSPACE = "its workspace"
+
+_Results = dict[str, Floats]
+
+
+class NoTrialError(Exception):
+    """There is too little memory, or no second road."""
+
+
+class _OutOfBoundsError(Exception):
+    pass
+
+
+class Trial:
+    """The noise for one request, and what the plainest road makes of it. It keeps no GPU memory."""
+
+    def __init__(self, request: Request, plainest: Callable[[Request], Engine | None]) -> None:
+        self._request = request
+        self._plainest = plainest
+        self._specs = request.problem.inputs() | dict(request.outputs)
+
+    def objection(self, engine: Engine) -> str | None:
+        """What the engine does wrong, if anything."""
+        self._check_room(engine)
+        if (expected := self._expected) is None:
+            raise NoTrialError
+        try:
+            results = self._run(engine)
+        except AllocFailedError:
+            raise NoTrialError from None
+        except (StatusError, _OutOfBoundsError) as error:
+            return str(error)
+        for name, result in results.items():
+            wrong = _count_differences(result, expected[name], self._tolerance)
+            if wrong > _OUTLIERS * result.size:
+                return (
+                    f"{wrong} of {result.size} elements of {name} differ from the plainest road's"
+                )
+        return None
+
+    @functools.cached_property
+    def _expected(self) -> _Results | None:
+        try:
+            engine = self._plainest(self._request)
+            return self._run(engine) if engine else None
+        except (StatusError, _OutOfBoundsError, NoTrialError):
+            return None
+
+    @functools.cached_property
+    def _source(self) -> Engine | None:
+        if (problem := self._request.problem.source()) is None:
+            return None
+        outputs = tuple((name, self._specs[name]) for name in problem.outputs())
+        if engine := self._plainest(Request(problem, outputs, self._request.options)):
+            return engine
+        raise NoTrialError
+
+    @property
+    def _tolerance(self) -> float:
+        dtypes = {spec.dtype for spec in self._specs.values()} | self._request.problem.roundings()
+        if self._request.options.allow_tf32 and "float32" in dtypes:
+            dtypes.add("float16")  # which has as many digits
+        return max(_TOLERANCE.get(dtype, 0) for dtype in dtypes)
+
+    @functools.cached_property
+    def _noise(self) -> dict[str, npt.NDArray[Any]]:
+        problem, rng = self._request.problem, np.random.default_rng(0)
+        counts, noise = problem.typical_counts(), {}
+        for index, name in enumerate(self._specs if problem.accumulates() else problem.inputs()):
+            spec = self._specs[name]
+            # Equal periods would add up in step, and overflow a long sum.
+            size = min(spec.nbytes // spec.itemsize, _PERIOD - 6 * index)
+            if spec.dtype in FLOATS:
+                noise[name] = encode(problem.noise(name, rng.standard_normal(size)), spec.dtype)
+            elif spec.dtype == "bool":
+                noise[name] = rng.random(size) < 0.5
+            elif name in counts:
+                noise[name] = np.full(size, counts[name], spec.dtype)
+        return noise
+
+    def _check_room(self, engine: Engine) -> None:
+        """Half of the free memory is left to the rest of the program."""
+        specs = engine.inputs | engine.outputs
+        if sum(spec.nbytes for spec in specs.values()) + engine.workspace_size > free_bytes() // 2:
+            raise NoTrialError
+
+    def _run(self, engine: Engine) -> _Results:
+        assert engine.target.handle is not None
+        self._check_room(engine)
+        context, stream = engine.target.handle.context, engine.target.handle.own_stream.handle
+        specs = engine.inputs | engine.outputs
+        arrays = {
+            name: Guarded(context, stream, spec.nbytes, spec.alignment % FULL_ALIGNMENT)
+            for name, spec in specs.items()
+        }
+        for name, noise in self._noise.items():
+            arrays[name].fill(noise)
+        pointers = {name: array.pointer for name, array in arrays.items()}
+        for each in filter(None, (self._source, engine)):
+            arrays[_WORKSPACE] = Guarded(context, stream, each.workspace_size)
+            each.bind(pointers, arrays[_WORKSPACE], stream).run()
+        written = *engine.outputs, *self._request.problem.updates()
+        for name in (*written, _WORKSPACE):
+            if not arrays[name].is_intact():
+                raise _OutOfBoundsError(f"it writes outside {name}")
+        return {name: _sample(arrays[name], specs[name]) for name in written if name != RESERVE}
+
+
+def _sample(array: Guarded, spec: TensorSpec) -> Floats:
+    """Memory as it lies, so that gaps are compared too. What is still poison comes as inf."""
+    count, size = spec.nbytes // spec.itemsize, spec.itemsize
+    if count <= _WINDOWS * _WINDOW:
+        raw = array.read(0, array.size)
+    else:
+        starts = np.linspace(0, count - _WINDOW, _WINDOWS, dtype=np.int64).tolist()
+        raw = np.concatenate([array.read(start * size, _WINDOW * size) for start in starts])
+    bits = raw.view(f"u{size}")
+    values = (
+        bits if spec.dtype == "bool" else decode(raw.view(encode(0, spec.dtype).dtype), spec.dtype)
+    )
+    with np.errstate(invalid="ignore"):  # for signalling NaNs
+        return np.where(bits == np.iinfo(bits.dtype).max, np.inf, values.astype(np.float64))
+
+
+def _count_differences(result: Floats, expected: Floats, tolerance: float) -> int:
+    finite = expected[np.isfinite(expected)]
+    scale = np.hypot(np.linalg.norm(finite) / max(finite.size, 1) ** 0.5, _LEAST_SCALE)
+    agrees = np.isclose(result, expected, tolerance, tolerance * scale)
+    return int(np.count_nonzero(~agrees & ~np.isnan(expected)))  # engines differ on NaN

@@ -1,0 +1,1 @@
+"""Specs, views and data types. None of it needs a GPU or cuDNN."""

@@ -1,0 +1,171 @@
+"""A tensor's shape, type and memory layout, with no memory behind it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cudnn_ffi._arguments import Ints, choice, integer, integers
+from cudnn_ffi._tensors.dtypes import DATA_TYPES, dtype_name
+
+FULL_ALIGNMENT = 16  # no cuDNN kernel asks for more
+
+_LAYOUTS = {
+    **dict.fromkeys(("NCHW", "NCW", "NCDHW", "channels_first"), "NCHW"),
+    **dict.fromkeys(("NHWC", "NWC", "NDHWC", "channels_last"), "NHWC"),
+}
+
+
+def layout_name(layout: object, name: str = "layout", also: Sequence[str] = ()) -> str:
+    spelled = choice(name, layout, (*_LAYOUTS, *also))
+    return _LAYOUTS.get(spelled, spelled)
+
+
+def axis_order(layout: str, rank: int) -> tuple[int, ...]:
+    """The axes from the outermost in memory to the innermost."""
+    return (0, *range(2, rank), 1) if layout == "NHWC" and rank > 2 else tuple(range(rank))
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    strides, step = [1] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def alignment_of(offset: int) -> int:
+    return math.gcd(offset, FULL_ALIGNMENT)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class TensorSpec:
+    """Stands in for an array when planning.
+
+    `shape` is in N, C, spatial order. Memory is described by `layout` ("NCHW", the default, or
+    "NHWC") or by `strides`, counted in elements. `alignment` is the largest power of two, up to
+    16, that divides the address. The strides of axes of size 1 play no part in equality.
+    """
+
+    shape: tuple[int, ...]
+    dtype: str
+    strides: tuple[int, ...] = field(compare=False)
+    alignment: int
+    _significant_strides: tuple[int, ...]
+
+    def __init__(
+        self,
+        shape: Ints,
+        dtype: Any,
+        *,
+        layout: str | None = None,
+        strides: Ints | None = None,
+        alignment: int = FULL_ALIGNMENT,
+    ) -> None:
+        shape = integers("shape", shape, minimum=0)
+        if strides is None:
+            order = axis_order(layout_name("NCHW" if layout is None else layout), len(shape))
+            strides = dense_strides(shape, order)
+        elif layout is not None:
+            raise ValueError("give layout or strides, not both")
+        else:
+            strides = _checked_strides(shape, integers("strides", strides))
+        vars(self).update(
+            shape=shape,
+            dtype=dtype_name(dtype),
+            strides=strides,
+            alignment=alignment_of(integer("alignment", alignment, minimum=1)),
+            _significant_strides=_significant(shape, strides),
+        )
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return DATA_TYPES[self.dtype].itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes from the first element to the end of the last, gaps included."""
+        last = sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
+        return (last + 1) * self.itemsize if self.size else 0
+
+    @property
+    def layout(self) -> str | None:
+        """The name of the layout if memory has no gaps and has one of the two, else None."""
+        return next((name for name in ("NCHW", "NHWC") if has_layout(self, name)), None)
+
+    def __repr__(self) -> str:
+        memory = {"NCHW": "", "NHWC": ", layout='NHWC'", None: f", strides={self.strides}"}
+        alignment = f", alignment={self.alignment}" if self.alignment < FULL_ALIGNMENT else ""
+        return f"TensorSpec({self.shape}, {self.dtype!r}{memory[self.layout]}{alignment})"
+
+
+def _significant(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    if 0 in shape:
+        return ()
+    return tuple(stride for n, stride in zip(shape, strides, strict=True) if n > 1)
+
+
+def _checked_strides(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
+    if len(strides) != len(shape):
+        raise ValueError(f"strides {strides} do not match shape {shape}")
+    if 0 in shape:
+        return dense_strides(shape, range(len(shape)))
+    reach = 1
+    for stride, n in sorted(pair for pair in zip(strides, shape, strict=True) if pair[1] > 1):
+        if stride < 0:
+            raise ValueError(f"a negative stride, as in {strides}, is not supported: make a copy")
+        if stride < reach:
+            raise ValueError(
+                f"strides {strides} make elements of shape {shape} share memory, as broadcasting "
+                "does: make a copy"
+            )
+        reach += (n - 1) * stride
+    return tuple(max(stride, 1) for stride in strides)
+
+
+def has_layout(spec: TensorSpec, layout: str) -> bool:
+    """Whether memory is without gaps in this layout. With one channel or pixel, it is in both."""
+    dense = dense_strides(spec.shape, axis_order(layout, spec.ndim))
+    return spec._significant_strides == _significant(spec.shape, dense)
+
+
+def is_dense(spec: TensorSpec) -> bool:
+    return spec.nbytes == spec.size * spec.itemsize
+
+
+def _is_ordered(spec: TensorSpec, layout: str) -> bool:
+    steps = [spec.strides[a] for a in axis_order(layout, spec.ndim) if spec.shape[a] > 1]
+    return steps == sorted(steps, reverse=True)
+
+
+def preferred_layout(*specs: TensorSpec) -> str:
+    """The layout that the first tensor with a preference leans to, gaps aside."""
+    for spec in specs:
+        first, last = _is_ordered(spec, "NCHW"), _is_ordered(spec, "NHWC")
+        if first != last:
+            return "NHWC" if last else "NCHW"
+    return "NCHW"
+
+
+def memory_order(spec: TensorSpec) -> tuple[int, ...]:
+    """The axes of `spec` from the outermost in memory to the innermost."""
+    for layout in ("NCHW", "NHWC"):
+        if _is_ordered(spec, layout):
+            return axis_order(layout, spec.ndim)
+    return tuple(sorted(range(spec.ndim), key=lambda axis: -spec.strides[axis]))
+
+
+def like(spec: TensorSpec, shape: Sequence[int] | None = None, dtype: str = "") -> TensorSpec:
+    """A fresh tensor without gaps, of the same rank as `spec` and with its axes in that order."""
+    shape = spec.shape if shape is None else shape
+    return TensorSpec(shape, dtype or spec.dtype, strides=dense_strides(shape, memory_order(spec)))

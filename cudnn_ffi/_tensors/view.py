@@ -1,0 +1,83 @@
+"""A tensor inside a plan: a spec, and a place in a buffer whose address comes later."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cudnn_ffi._tensors.spec import TensorSpec, alignment_of, has_layout
+
+SCRATCH = "<scratch>"
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Its methods give views of the same memory; none of them copies."""
+
+    spec: TensorSpec
+    buffer: str  # the name of an input or output, or SCRATCH
+    offset: int = 0  # in bytes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.spec.shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.spec.strides
+
+    @property
+    def dtype(self) -> str:
+        return self.spec.dtype
+
+    def view(self, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> Operand:
+        """Any view; `strides` and `start` count elements."""
+        shift = start * self.spec.itemsize
+        alignment = min(self.spec.alignment, alignment_of(shift))
+        spec = TensorSpec(shape, self.dtype, strides=strides, alignment=alignment)
+        return Operand(spec, self.buffer, self.offset + shift)
+
+    def reshape(self, *shape: int, layout: str = "NCHW") -> Operand:
+        """Memory that is without gaps in `layout`, as another shape in that layout."""
+        spec = TensorSpec(shape, self.dtype, layout=layout)
+        assert has_layout(self.spec, layout) and spec.size == self.spec.size
+        return self.view(shape, spec.strides)
+
+    def as_type(self, dtype: str) -> Operand:
+        """The same bits, as another type of the same size."""
+        spec = TensorSpec(self.shape, dtype, strides=self.strides, alignment=self.spec.alignment)
+        return Operand(spec, self.buffer, self.offset)
+
+    def at(self, axis: int, index: int) -> Operand:
+        """One index along an axis, which goes away."""
+        shape, strides = ((*each[:axis], *each[axis + 1 :]) for each in (self.shape, self.strides))
+        return self.view(shape, strides, index * self.strides[axis])
+
+    def permute(self, axes: Sequence[int]) -> Operand:
+        return self.view([self.shape[a] for a in axes], [self.strides[a] for a in axes])
+
+    def unsqueeze(self, axis: int, count: int = 1) -> Operand:
+        """With `count` axes of size 1 inserted before `axis`."""
+        step = self.strides[axis] * self.shape[axis] if axis < self.spec.ndim else 1
+        return self.view(
+            (*self.shape[:axis], *[1] * count, *self.shape[axis:]),
+            (*self.strides[:axis], *[step] * count, *self.strides[axis:]),
+        )
+
+    def tidy(self) -> Operand:
+        """With row-major strides on axes of size 1, by which cuDNN also tells packed tensors."""
+        strides, reach = list(self.strides), 1
+        for axis, size in reversed(list(enumerate(self.shape))):
+            if size == 1:
+                strides[axis] = reach
+            reach = max(reach, strides[axis] * size)
+        return self.view(self.shape, strides)
+
+    def window(self, start: Sequence[int], shape: Sequence[int]) -> Operand:
+        """The block of `shape` whose first element has index `start`."""
+        first = sum(index * stride for index, stride in zip(start, self.strides, strict=True))
+        return self.view(shape, self.strides, first)
+
+    def rows(self, start: int, count: int) -> Operand:
+        """A slice of the first axis."""
+        return self.view((count, *self.shape[1:]), self.strides, start * self.strides[0])
