@@ -15,7 +15,7 @@ from cudnn_ffi._cuda import arrays
 from cudnn_ffi._ops.graph_staging import merged
 from cudnn_ffi._planning.calls import Addresses
 from cudnn_ffi._tensors.spec import has_layout, is_dense, like
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 MEMORY = np.zeros(1 << 20, np.uint8)
@@ -171,7 +171,7 @@ def test_what_a_spec_says_of_its_memory(view):
 @seeded
 @given(views(), st.data())
 def test_views_inside_a_plan(view, data):
-    operand, at = Operand(spec_like(view), "x"), Addresses({"x": view.ctypes.data}, 0, 0)
+    operand, at = View(spec_like(view), "x"), Addresses({"x": view.ctypes.data}, 0, 0)
     for _ in range(3):
         axis = data.draw(st.integers(0, view.ndim - 1))
         starts = [data.draw(st.integers(0, n - 1)) for n in view.shape]
@@ -196,7 +196,7 @@ def test_views_inside_a_plan(view, data):
 def test_axes_merge_exactly_where_numpy_needs_no_copy(view, data):
     cut = data.draw(st.integers(0, view.ndim))
     groups = range(cut), range(cut, view.ndim)
-    matrix = merged(Operand(spec_like(view), "x"), groups)
+    matrix = merged(View(spec_like(view), "x"), groups)
     expected = view.reshape(int(np.prod(view.shape[:cut])), -1)
     assert (matrix is not None) == np.shares_memory(expected, view)
     assert not matrix or np.array_equal(of_spec(view.ctypes.data, matrix.spec), of_view(expected))

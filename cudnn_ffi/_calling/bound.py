@@ -30,7 +30,7 @@ def bound_call(
     with driver.relaxed():
         shortcut.allocate(arrays, pointers)
     result = shortcut.result(arrays)
-    out = result if shortcut.engine.outputs else None
+    out = result if shortcut.executable.outputs else None
     call_in_full = partial(plan, *args, **kwargs, out=out, stream=stream)
 
     site, shortcut, arrays, pointers = plan._look_up(args, kwargs, out, requested)

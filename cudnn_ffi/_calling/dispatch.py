@@ -18,7 +18,7 @@ from cudnn_ffi._cuda.arrays import KINDS, Array, kind_of, spec_of
 from cudnn_ffi._cuda.ordering import choose_stream, minding_captures, watch_streams
 from cudnn_ffi._cuda.site import Site, current_site, local
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM, is_captured, stream_handle
-from cudnn_ffi._planning.executable import Engine
+from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.problem import RESERVE, Problem, Request
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
 
@@ -56,7 +56,7 @@ class Launcher:
         """Check the arguments. This needs no GPU."""
         raise NotImplementedError
 
-    def _engine_at(self, site: Site, request: Request) -> Engine:
+    def _executable_at(self, site: Site, request: Request) -> Executable:
         raise NotImplementedError
 
     def __call__(self, /, *args: Any, out: Any = None, stream: Any = None, **kwargs: Any) -> Any:
@@ -163,12 +163,12 @@ class Launcher:
         site = current_site(max(pointers, default=0))
         operands = [(kind, array) for array in given.values() if (kind := kind_of(array))]
         with minding_captures(site, operands, stream):
-            engine = self._engine_at(site, request)
+            executable = self._executable_at(site, request)
         if RESERVE in outputs:
             check_planned(
-                f"out ({RESERVE})", spec_of("out", outputs[RESERVE]), engine.outputs[RESERVE]
+                f"out ({RESERVE})", spec_of("out", outputs[RESERVE]), executable.outputs[RESERVE]
             )
-        shortcut = Shortcut(engine, given)
+        shortcut = Shortcut(executable, given)
         if key is not None:
             site.shortcuts[key] = shortcut
         return site, shortcut

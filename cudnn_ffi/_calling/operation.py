@@ -12,7 +12,7 @@ from cudnn_ffi._calling.plan import Plan, make_plan
 from cudnn_ffi._cuda.arrays import kind_of, spec_of
 from cudnn_ffi._cuda.site import Site
 from cudnn_ffi._planning import planner
-from cudnn_ffi._planning.executable import Engine
+from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.problem import RESERVE, Keywords, Options, Problem, Request, check_spec
 from cudnn_ffi._tensors.spec import TensorSpec, has_layout
 
@@ -20,7 +20,7 @@ _Parameters = ParamSpec("_Parameters")
 
 
 def request_for(problem: Problem, out: Any, keywords: Mapping[str, Any]) -> Request:
-    """The problem with the layout of `out`, and with the `Keywords` that choose its kernel."""
+    """The problem with the layout of `out`, and with the `Keywords` that choose its engine."""
     outputs = problem.outputs()
     if _has_odd_immutable(keywords.values()):
         outputs = {name: TensorSpec(spec.shape, spec.dtype) for name, spec in outputs.items()}
@@ -108,7 +108,7 @@ class Operation(Launcher, Generic[_Parameters]):
                 described[name] = _received(name, value, parameter.annotation)
         return request_for(self._describe(**described), out, arguments)
 
-    def _engine_at(self, site: Site, request: Request) -> Engine:
+    def _executable_at(self, site: Site, request: Request) -> Executable:
         if request.options.device:
             raise ValueError(f"device= is for {self._name}.plan(): a call runs on the current GPU")
-        return planner.engine_at(site, request)
+        return planner.executable_at(site, request)

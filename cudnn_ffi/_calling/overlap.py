@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from cudnn_ffi._planning.executable import Engine
+from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._tensors.spec import TensorSpec
 
 _MAX_WORK = 100_000
 
 
-def check_overlap(engine: Engine, pointers: dict[str, int]) -> None:
-    problem, specs = engine.request.problem, engine.inputs | engine.outputs
+def check_overlap(executable: Executable, pointers: dict[str, int]) -> None:
+    problem, specs = executable.request.problem, executable.inputs | executable.outputs
     spans = {name: (pointers[name], pointers[name] + spec.nbytes) for name, spec in specs.items()}
-    for index, written in enumerate((*engine.outputs, *problem.updates())):
+    for index, written in enumerate((*executable.outputs, *problem.updates())):
         start, end = spans[written]
         for name, (other_start, other_end) in spans.items():
             if name == written or max(start, other_start) >= min(end, other_end):
@@ -25,7 +25,7 @@ def check_overlap(engine: Engine, pointers: dict[str, int]) -> None:
             if is_same and index == 0 and name in problem.in_place:
                 continue
             if is_same or _share_elements(start, specs[written], other_start, specs[name]):
-                label = f"out ({written})" if written in engine.outputs else written
+                label = f"out ({written})" if written in executable.outputs else written
                 raise ValueError(f"{label} is written, and must not overlap {name}")
 
 

@@ -13,7 +13,7 @@ from cudnn_ffi._cuda.arrays import Array, kind_of, spec_of
 from cudnn_ffi._cuda.ordering import minding_captures
 from cudnn_ffi._cuda.site import Site, current_site
 from cudnn_ffi._planning import planner
-from cudnn_ffi._planning.executable import Engine
+from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.problem import RESERVE, Request
 from cudnn_ffi._tensors.spec import TensorSpec, like
 
@@ -25,7 +25,7 @@ def make_plan(request: Request, arrays: Sequence[Any] = ()) -> Plan:
     operands = [(kind, array) for array in arrays if (kind := kind_of(array))]
     site = current_site(max((kind.peek(array)[0] for kind, array in operands), default=0))
     with minding_captures(site, operands, None):
-        return Plan(planner.engine_at(site, request))
+        return Plan(planner.executable_at(site, request))
 
 
 class Plan(Launcher):
@@ -35,38 +35,38 @@ class Plan(Launcher):
     may call it: the same engine is built again for each thread and context.
     """
 
-    def __init__(self, engine: Engine, successors: Iterator[Engine] | None = None) -> None:
-        self._engine = engine
+    def __init__(self, engine: Executable, successors: Iterator[Executable] | None = None) -> None:
+        self._executable = engine
         self._request = engine.request
         self._successors = successors
 
     @property
     def inputs(self) -> dict[str, TensorSpec]:
-        return dict(self._engine.inputs)
+        return dict(self._executable.inputs)
 
     @property
     def outputs(self) -> dict[str, TensorSpec]:
-        return dict(self._engine.outputs)
+        return dict(self._executable.outputs)
 
     @property
     def engine(self) -> str:
         """The API and the calls that run, copies included, in words meant for people."""
-        return self._engine.name
+        return self._executable.name
 
     @property
     def api(self) -> str:
         """Either "graph" or "legacy"."""
-        return self._engine.api
+        return self._executable.api
 
     @property
     def fused(self) -> bool:
         """False where the result comes from separate calls, since cuDNN could not fuse them."""
-        return self._engine.fused
+        return self._executable.fused
 
     @property
     def workspace_size(self) -> int:
         """The bytes of temporary GPU memory that a call uses."""
-        return self._engine.workspace_size
+        return self._executable.workspace_size
 
     def alternatives(self) -> list[Plan]:
         """A plan for every other engine that passes its trial, in cuDNN's order.
@@ -82,19 +82,19 @@ class Plan(Launcher):
     @functools.cached_property
     def _next(self) -> Plan | None:
         successors = self._successors or self._others(are_later=True)
-        engine = next(successors, None)
-        return None if engine is None else Plan(engine, successors)
+        executable = next(successors, None)
+        return None if executable is None else Plan(executable, successors)
 
-    def _others(self, are_later: bool) -> Iterator[Engine]:
+    def _others(self, are_later: bool) -> Iterator[Executable]:
         """Two routes may come to the same calls, which count once."""
         search, seen = planner.search_for(self._request), {self.engine}
-        for engine in search:
+        for executable in search:
             if are_later:
-                are_later = engine.name != self.engine
-                seen.add(engine.name)
-            elif engine.name not in seen and search.admits(engine):
-                seen.add(engine.name)
-                yield engine
+                are_later = executable.name != self.engine
+                seen.add(executable.name)
+            elif executable.name not in seen and search.admits(executable):
+                seen.add(executable.name)
+                yield executable
 
     def backward(self, wrt: str | None = None) -> Plan:
         """The plan that computes the gradient of input `wrt`, by default the first.
@@ -123,7 +123,7 @@ class Plan(Launcher):
         raise TypeError("a Plan cannot be copied or pickled: plan again from its specs")
 
     def _name_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        names = list(self._engine.inputs)
+        names = list(self._executable.inputs)
         given = [*names[: len(args)], *kwargs]
         if len(args) > len(names) or sorted(given) != sorted(names):
             missing = "".join(f"; {name} is missing" for name in names if name not in given)
@@ -135,19 +135,19 @@ class Plan(Launcher):
 
     def _request_for(self, arguments: dict[str, Any], out: Any) -> Request:
         for name, array in arguments.items():
-            check_planned(name, spec_of(name, array), self._engine.inputs[name])
+            check_planned(name, spec_of(name, array), self._executable.inputs[name])
         for name, array in name_outputs(self._request.problem, out).items():
             if name != RESERVE:
                 check_planned(
-                    "out", spec_of("out", array, written=True), self._engine.outputs[name]
+                    "out", spec_of("out", array, written=True), self._executable.outputs[name]
                 )
         return self._request
 
-    def _engine_at(self, site: Site, request: Request) -> Engine:
+    def _executable_at(self, site: Site, request: Request) -> Executable:
         target = planner.target_at(site, request)
-        if target == self._engine.target:
-            return self._engine
-        if self not in site.engines:
-            site.engines[self] = planner.rebuilt_at(site, self._engine)
-        engine: Engine = site.engines[self]
-        return engine
+        if target == self._executable.target:
+            return self._executable
+        if self not in site.executables:
+            site.executables[self] = planner.rebuilt_at(site, self._executable)
+        executable: Executable = site.executables[self]
+        return executable

@@ -15,7 +15,7 @@ from cudnn_ffi._cuda.ordering import Operands, captured_among, choose_stream, ru
 from cudnn_ffi._cuda.recorded import Capture, foreign_capture
 from cudnn_ffi._cuda.site import BoundedDict, Site
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM, check_stream
-from cudnn_ffi._planning.executable import Engine, Launches
+from cudnn_ffi._planning.executable import Executable, Launches
 from cudnn_ffi._tensors.spec import is_dense
 
 
@@ -34,17 +34,17 @@ def _unpickle_results(names: tuple[str, ...], *arrays: Array) -> Any:
 class Shortcut:
     """What all calls with one key share."""
 
-    def __init__(self, engine: Engine, given: Mapping[str, Array]) -> None:
-        self.engine = engine
-        self.fresh = [spec for name, spec in engine.outputs.items() if name not in given]
+    def __init__(self, executable: Executable, given: Mapping[str, Array]) -> None:
+        self.executable = executable
+        self.fresh = [spec for name, spec in executable.outputs.items() if name not in given]
         if not all(map(is_dense, self.fresh)):
             raise ValueError("out must be given: the plan was made for one with gaps")
-        self.names = [*given, *(name for name in engine.outputs if name not in given)]
-        self._model = self.names.index(next(iter(engine.inputs | engine.outputs)))
+        self.names = [*given, *(name for name in executable.outputs if name not in given)]
+        self._model = self.names.index(next(iter(executable.inputs | executable.outputs)))
         self.kinds: list[Kind] = [kind_of(array) for array in given.values()]  # type: ignore[misc]
         self.kinds += [self.kinds[self._model].of_results] * len(self.fresh)
         self.is_streamless = not any(kind.names_streams for kind in self.kinds)
-        results = tuple(engine.outputs) or engine.request.problem.updates()[:1]
+        results = tuple(executable.outputs) or executable.request.problem.updates()[:1]
         self.results = [self.names.index(name) for name in results]
         self.result_type = _result_type(results) if len(results) > 1 else None
         is_quick = all(type(kind).glance is not Kind.glance for kind in self.kinds)
@@ -72,16 +72,18 @@ class Shortcut:
         named = self._checked(site, pointers)
         if stream != DEFAULT_STREAM:
             check_stream(stream, site.context)
-        workspace = site.workspace(stream, self.engine.workspace_size)
-        launches = self.launches[(stream, *pointers)] = self.engine.bind(named, workspace, stream)
+        workspace = site.workspace(stream, self.executable.workspace_size)
+        launches = self.launches[(stream, *pointers)] = self.executable.bind(
+            named, workspace, stream
+        )
         return launches
 
     def _checked(self, site: Site, pointers: list[int]) -> dict[str, int]:
-        engine, named = self.engine, dict(zip(self.names, pointers, strict=True))
-        for name, spec in (engine.inputs | engine.outputs).items():
+        executable, named = self.executable, dict(zip(self.names, pointers, strict=True))
+        for name, spec in (executable.inputs | executable.outputs).items():
             if size := spec.nbytes:
                 check_reachable(name, named[name], size, site.context)
-        check_overlap(engine, named)
+        check_overlap(executable, named)
         return named
 
     def run(self, site: Site, arrays: list[Array], pointers: list[int], stream: int | None) -> None:
@@ -110,7 +112,9 @@ class Shortcut:
     ) -> None:
         self.allocate(arrays, pointers)
         capture.admit(self.operands(arrays), requested)
-        named, engine = self._checked(site, pointers), self.engine
-        launches = engine.bind(named, capture.workspace(engine.workspace_size), capture.stream)
+        named, executable = self._checked(site, pointers), self.executable
+        launches = executable.bind(
+            named, capture.workspace(executable.workspace_size), capture.stream
+        )
         capture.kept.append(launches)
         launches.run()

@@ -83,7 +83,7 @@ class Site:
             inherited = {}, BoundedDict(512)
         Finalizer(self, functools.partial(context.left_by_threads.append, inherited))
         self.handles: dict[Library, Handle] = inherited[0]
-        self.engines: BoundedDict[Any, Any] = inherited[1]
+        self.executables: BoundedDict[Any, Any] = inherited[1]
         self.shortcuts: BoundedDict[Any, Any] = BoundedDict(1024)
         self.repeats: BoundedDict[Any, Any] = BoundedDict(1024)
         self._workspaces: BoundedDict[int, Memory] = BoundedDict(32)

@@ -10,26 +10,26 @@ from collections.abc import Sequence
 
 from cudnn_ffi._ops.graph_staging import merged, with_rank
 from cudnn_ffi._tensors.spec import has_layout, memory_order, preferred_layout
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 _Groups = Sequence[Sequence[int]]
 _ROW_LENGTH = 256
 
 
-def as_images(tensors: Sequence[Operand]) -> list[Operand]:
+def as_images(tensors: Sequence[View]) -> list[View]:
     """For convolutions and pooling: where a shape fits both layouts, all strides must tell one."""
     layout = preferred_layout(*(each.spec for each in tensors if each.spec.ndim > 3))
     return [_in_layout(each, layout) for each in _of_one_rank(tensors)]
 
 
-def as_matrices(tensors: Sequence[Operand]) -> list[Operand]:
+def as_matrices(tensors: Sequence[View]) -> list[View]:
     """For matrix products, which take one batch axis."""
     tensors = _of_one_rank(tensors)
     *batch, rows, columns = range(tensors[0].spec.ndim)
     return _merged(tensors, [batch, [rows], [columns]]) or list(tensors)
 
 
-def as_pixels(tensors: Sequence[Operand]) -> list[Operand]:
+def as_pixels(tensors: Sequence[View]) -> list[View]:
     """For pointwise operations and reductions alone, which take images with channels last."""
     tensors = _of_one_rank(tensors)
     widest = max((each.spec for each in tensors), key=lambda spec: spec.size)
@@ -49,7 +49,7 @@ def as_pixels(tensors: Sequence[Operand]) -> list[Operand]:
     return [_in_layout(each if outer else _in_rows(each), "NHWC") for each in pixels]
 
 
-def _in_rows(vector: Operand) -> Operand:
+def _in_rows(vector: View) -> View:
     """The engine works on tiles of many rows, so one long row would leave it mostly idle."""
     size, step = vector.shape[1], vector.strides[1]
     odd = (length for length in range(_ROW_LENGTH - 1, 0, -2) if size % length == 0)
@@ -59,17 +59,17 @@ def _in_rows(vector: Operand) -> Operand:
     return vector.view((size // length, length, 1, 1), (length * step, step, 1, 1))
 
 
-def _of_one_rank(tensors: Sequence[Operand]) -> list[Operand]:
+def _of_one_rank(tensors: Sequence[View]) -> list[View]:
     rank = max(3, *(each.spec.ndim for each in tensors))
     return [with_rank(each, rank) for each in tensors]
 
 
-def _in_layout(tensor: Operand, layout: str) -> Operand:
+def _in_layout(tensor: View, layout: str) -> View:
     fits = has_layout(tensor.spec, layout)
     return tensor.reshape(*tensor.shape, layout=layout) if fits else tensor
 
 
-def _merged(tensors: Sequence[Operand], groups: _Groups) -> list[Operand] | None:
+def _merged(tensors: Sequence[View], groups: _Groups) -> list[View] | None:
     """None unless each tensor has all axes of a group or none, in strides that allow it."""
     for group in groups:
         extents = {tuple(each.shape[axis] for axis in group) for each in tensors}

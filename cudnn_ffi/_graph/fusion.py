@@ -26,7 +26,7 @@ from cudnn_ffi._planning.problem import Problem, Route
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 _FEATURES = {kind: kind for kind in ("matmul", *NORMS)} | dict.fromkeys(POOLS, "resample")
 _CORES = (*PRODUCTS, *POOLS, *NORMS)
@@ -105,7 +105,7 @@ class Fusion(Problem):
             return "images"
         return "matrices" if self._kinds & {"matmul", *NORMS} else "pixels"
 
-    def _lower(self, layout: str, program: Program, copies: Mapping[str, Operand] = {}) -> None:
+    def _lower(self, layout: str, program: Program, copies: Mapping[str, View] = {}) -> None:
         for kind in sorted(self._kinds - {"input", "conv"}):
             program.library.require(_FEATURES.get(kind, "runtime_fusion"))
         if any(t.kind == "matmul" and would_round(program, t.spec.dtype) for t in self.terms):
@@ -126,24 +126,24 @@ class Fusion(Problem):
             tensors = []
             for term in self.terms:
                 stored = copies.get(term.name) or program.get(buffers.get(term.name, term.name))
-                tensor = with_rank(as_bytes(stored) if stored else Operand(term.spec, ""), rank)
+                tensor = with_rank(as_bytes(stored) if stored else View(term.spec, ""), rank)
                 if layout and term.name in buffers:
                     tensor = stack.enter_context(program.dense_result(tensor, layout))
                 elif layout and stored:
                     tensor = program.dense(tensor, layout)
                 elif layout:
-                    tensor = Operand(TensorSpec(tensor.shape, tensor.dtype, layout=layout), "")
+                    tensor = View(TensorSpec(tensor.shape, tensor.dtype, layout=layout), "")
                 tensors.append(tensor)
             if layout and not program.scratch_size:
                 unsupported(f"the arrays are in layout {layout} already")
             program.execute(self._describe(program, self._arranged(tensors)))
 
-    def _arranged(self, tensors: Sequence[Operand]) -> Sequence[Operand]:
+    def _arranged(self, tensors: Sequence[View]) -> Sequence[View]:
         if self._form == "matrices":
             return as_matrices(tensors) if "matmul" in self._kinds else tensors
         return as_images(tensors) if self._form == "images" else as_pixels(tensors)
 
-    def _describe(self, program: Program, tensors: Sequence[Operand]) -> Description:
+    def _describe(self, program: Program, tensors: Sequence[View]) -> Description:
         graph, rank = Description(), tensors[0].spec.ndim
         terms = {term.name: term for term in self.terms}
         readers = Counter(name for term in self.terms for name in term.operands)

@@ -23,7 +23,7 @@ from cudnn_ffi._ops.normalization.layer import check_norm
 from cudnn_ffi._planning.problem import RESERVE, Keywords, check_dtype
 from cudnn_ffi._tensors.dtypes import dtype_name
 from cudnn_ffi._tensors.spec import TensorSpec, like, preferred_layout
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -319,4 +319,4 @@ def _broadcast(specs: Sequence[TensorSpec], dtype: str) -> TensorSpec:
     except ValueError:
         raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
     widest = max(specs, key=lambda spec: spec.size)
-    return like(with_rank(Operand(widest, ""), len(shape)).spec, shape, dtype)
+    return like(with_rank(View(widest, ""), len(shape)).spec, shape, dtype)

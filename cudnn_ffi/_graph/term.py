@@ -7,7 +7,7 @@ from typing import Any
 
 from cudnn_ffi._graph import modes
 from cudnn_ffi._tensors.spec import TensorSpec
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 POOLS = {"max_pool": "MAXPOOL", "avg_pool": "AVGPOOL_INCLUDE_PADDING"}
 NORMS = ("layer_norm", "rms_norm")
@@ -36,6 +36,6 @@ class Term:
         return f"{self.name} = {self.mode or self.kind}({', '.join(arguments)}): {self.spec}"
 
 
-def as_bytes(operand: Operand) -> Operand:
+def as_bytes(operand: View) -> View:
     """cuDNN's own bools are packed as bits, so ours are the numbers 0 and 1."""
     return operand.as_type("int8") if operand.dtype == "bool" else operand

@@ -22,9 +22,9 @@ from cudnn_ffi._ops.separate.reducer import reduce_into
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import MOST_ROWS, copy
 from cudnn_ffi._tensors.spec import TensorSpec
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
-_FORMULAS: dict[str, Callable[..., Operand]] = {
+_FORMULAS: dict[str, Callable[..., View]] = {
     "identity": lambda a, x: x,
     "neg": lambda a, x: a.scale(x, -1.0),
     "abs": lambda a, x: a.op("max", x, x, beta=-1.0),
@@ -56,7 +56,7 @@ def has_legacy_form(term: Term) -> bool:
 def run_terms(program: Program, terms: Sequence[Term], results: Mapping[str, str]) -> None:
     """`results` has the name of the output that a term is stored in."""
     dtypes = {term.name: term.spec.dtype for term in terms}
-    values: dict[Any, Operand] = {}
+    values: dict[Any, View] = {}
     for term in terms:
         if term.kind == "input":
             values[term.name] = _in_float32(program, as_bytes(program[term.name]))
@@ -73,19 +73,19 @@ def run_terms(program: Program, terms: Sequence[Term], results: Mapping[str, str
         values[term.name] = value
 
 
-def _in_float32(program: Program, array: Operand) -> Operand:
+def _in_float32(program: Program, array: View) -> View:
     if array.dtype == "float32":
         return program.dense(array)
     return copy(program, array, program.scratch(array.shape, "float32"))
 
 
-def _rounded(program: Program, value: Operand, dtype: str) -> Operand:
+def _rounded(program: Program, value: View, dtype: str) -> View:
     if dtype == "float32":
         return value
     return _in_float32(program, copy(program, value, program.scratch(value.shape, dtype)))
 
 
-def _compute(algebra: Algebra, term: Term, inputs: list[Operand]) -> Operand:
+def _compute(algebra: Algebra, term: Term, inputs: list[View]) -> View:
     program, settings, x, shape = algebra.program, dict(term.settings), inputs[0], term.spec.shape
     if term.kind == "astype":
         return _rounded(program, x, term.spec.dtype)
@@ -117,7 +117,7 @@ def _compute(algebra: Algebra, term: Term, inputs: list[Operand]) -> Operand:
     return y
 
 
-def _function(program: Program, term: Term, inputs: list[Operand], y: Operand) -> None:
+def _function(program: Program, term: Term, inputs: list[View], y: View) -> None:
     name, x = term.mode.removesuffix("_bwd"), inputs[-1]
     if not has_legacy_form(term):
         mode, attributes = term.pointwise()
@@ -130,11 +130,11 @@ def _function(program: Program, term: Term, inputs: list[Operand], y: Operand) -
 
 def _leaky_clipped_relu(
     algebra: Algebra,
-    inputs: list[Operand],
+    inputs: list[View],
     lower_clip: float = 0.0,
     upper_clip: float = math.inf,
     lower_clip_slope: float = 0.0,
-) -> Operand:
+) -> View:
     """Of x, or its gradient from dy and x."""
     *dy, x = inputs
     lower, upper = algebra.constant(lower_clip), algebra.constant(upper_clip)
@@ -150,9 +150,7 @@ def _leaky_clipped_relu(
     return y
 
 
-def _pool(
-    program: Program, mode: str, x: Operand, y: Operand, window: Shape, geometry: Geometry
-) -> None:
+def _pool(program: Program, mode: str, x: View, y: View, window: Shape, geometry: Geometry) -> None:
     """The legacy call has no uneven padding, so all of it is built into a copy."""
     padded = program.scratch((*x.shape[:2], *geometry.padded(x.shape)), x.dtype)
     program.fill(padded, -math.inf if mode == "max" else 0)

@@ -11,23 +11,23 @@ from cudnn_ffi._planning.problem import Problem
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import HALVES
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 GRAPH_FLOATS = (*HALVES, "float32")  # the engines that are compiled at run time have no float64
 
 
-def transposed(operand: Operand) -> Operand:
+def transposed(operand: View) -> View:
     """With the last two axes swapped."""
     *batch, rows, columns = range(operand.spec.ndim)
     return operand.permute((*batch, columns, rows))
 
 
-def with_rank(operand: Operand, rank: int) -> Operand:
+def with_rank(operand: View, rank: int) -> View:
     """With leading axes of size 1, as broadcasting adds them."""
     return operand.unsqueeze(0, rank - operand.spec.ndim).tidy()
 
 
-def merged(operand: Operand, groups: Sequence[Sequence[int]]) -> Operand | None:
+def merged(operand: View, groups: Sequence[Sequence[int]]) -> View | None:
     """A view in which each group of axes is one axis, if the strides allow it."""
     shape, strides = operand.shape, operand.strides
     runs = [[axis for axis in group if shape[axis] > 1] for group in groups]
@@ -52,14 +52,14 @@ class Staging(contextlib.ExitStack):
         self.program = program
         self._results = problem.outputs()
 
-    def dense(self, name: str, *shape: int) -> Operand:
+    def dense(self, name: str, *shape: int) -> View:
         """An input or output without gaps, in any `shape` of its size."""
         program, operand = self.program, self.program[name]
         if name in self._results:
             return self.enter_context(program.dense_result(operand)).reshape(*shape)
         return program.dense(operand).reshape(*shape)
 
-    def rows(self, name: str) -> Operand:
+    def rows(self, name: str) -> View:
         """An input or output that `has_aligned_rows`."""
         operand = self.program[name].tidy()
         return operand if has_aligned_rows(operand.spec) else self.dense(name, *operand.shape)

@@ -20,7 +20,7 @@ from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, c
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import checked_axis
 from cudnn_ffi._tensors.spec import TensorSpec, is_dense, like
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -54,7 +54,7 @@ class _Axes:
             return like(x, [1 if a in self.reduced else n for a, n in enumerate(x.shape)], dtype)
         return TensorSpec([n for axis, n in enumerate(x.shape) if axis not in self.reduced], dtype)
 
-    def kept(self, result: Operand) -> Operand:
+    def kept(self, result: View) -> View:
         """A result with the reduced axes in place."""
         for axis in () if self.keepdims else self.reduced:
             result = result.unsqueeze(axis)

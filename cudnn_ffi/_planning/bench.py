@@ -8,7 +8,7 @@ from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.guarded import Guarded
 from cudnn_ffi._cuda.memory import Memory
 from cudnn_ffi._cuda.streams import Event
-from cudnn_ffi._planning.executable import Engine, Launches
+from cudnn_ffi._planning.executable import Executable, Launches
 from cudnn_ffi._tensors.dtypes import FLOATS
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT
 
@@ -21,7 +21,7 @@ _HOST_SECONDS_PER_CALL = 4e-5  # generously
 class Bench:
     """Stand-ins for the arrays of one request, on the handle's own stream."""
 
-    def __init__(self, model: Engine) -> None:
+    def __init__(self, model: Executable) -> None:
         assert model.target.handle is not None
         self._context = context = model.target.handle.context
         self._stream = model.target.handle.own_stream
@@ -37,23 +37,23 @@ class Bench:
                 driver.call("cuMemsetD8Async", memory.pointer, byte, size, self._stream.handle)
         return self._memory[name]
 
-    def try_out(self, engine: Engine) -> Launches:
-        pointers, counts = {}, engine.request.problem.typical_counts()
-        for name, spec in (engine.inputs | engine.outputs).items():
+    def try_out(self, executable: Executable) -> Launches:
+        pointers, counts = {}, executable.request.problem.typical_counts()
+        for name, spec in (executable.inputs | executable.outputs).items():
             shift = spec.alignment % FULL_ALIGNMENT
             byte = _SMALL_NUMBER_BYTE if spec.dtype in FLOATS else 0
             pointers[name] = self._buffer(name, spec.nbytes + shift, byte).pointer + shift
             if name in counts and spec.size:
                 words, stream = spec.nbytes // 4, self._stream.handle
                 driver.call("cuMemsetD32Async", pointers[name], counts[name], words, stream)
-        workspace = self._buffer("<workspace>", engine.workspace_size)
-        launches = engine.bind(pointers, workspace, self._stream.handle)
+        workspace = self._buffer("<workspace>", executable.workspace_size)
+        launches = executable.bind(pointers, workspace, self._stream.handle)
         self._run(launches, 1)
         return launches
 
-    def seconds(self, engine: Engine, rounds: int) -> float:
+    def seconds(self, executable: Executable, rounds: int) -> float:
         """The GPU time of one run, by the best of `rounds`."""
-        launches = self.try_out(engine)
+        launches = self.try_out(executable)
         once = self._run(launches, 1)
         repeats = min(max(int(_SECONDS_PER_ROUND / max(once, 1e-6)), 1), 10)
         host_bound = once < _HOST_SECONDS_PER_CALL * len(launches.calls)

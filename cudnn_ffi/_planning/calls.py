@@ -19,7 +19,7 @@ from cudnn_ffi._descriptors.tensor import FilterDescriptor, TensorDescriptor
 from cudnn_ffi._loader import Library, StatusError
 from cudnn_ffi._tensors.dtypes import encode
 from cudnn_ffi._tensors.spec import TensorSpec, preferred_layout
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 
 class Launch(NamedTuple):
@@ -35,11 +35,11 @@ class Addresses(NamedTuple):
     workspace: int
     stream: int
 
-    def of(self, operand: Operand) -> int:
+    def of(self, operand: View) -> int:
         return self.buffers[operand.buffer] + operand.offset
 
 
-class Kernel(Protocol):
+class Call(Protocol):
     name: str
     workspace_size: int
 
@@ -59,7 +59,7 @@ class Workspace:
 def c_arguments(target: Target, function: str, arguments: Sequence[object]) -> list[Any]:
     """Spell out `arguments` as the C signature of `function` asks, but for addresses and handles.
 
-    The cuDNN handle is implied. An `Operand` gives its descriptor, its address, or both where one
+    The cuDNN handle is implied. A `View` gives its descriptor, its address, or both where one
     follows the other; None does the same with NULL. A float that is passed by address takes the
     type that cuDNN scales the first operand's data with.
     """
@@ -68,11 +68,11 @@ def c_arguments(target: Target, function: str, arguments: Sequence[object]) -> l
     address, size, handle = map(ffi.typeof, ("void *", "size_t", "cudnnHandle_t"))
     tensor, filter_ = map(ffi.typeof, ("cudnnTensorDescriptor_t", "cudnnFilterDescriptor_t"))
     parameters = [*ffi.typeof(getattr(library.raw, function)).args, None]
-    dtype = next((each.dtype for each in arguments if isinstance(each, Operand)), "")
+    dtype = next((each.dtype for each in arguments if isinstance(each, View)), "")
     spelled: list[Any] = [target.handle_pointer] if parameters[0] is handle else []
     for argument in arguments:
         parameter, following = parameters[len(spelled) : len(spelled) + 2]
-        if isinstance(argument, (Operand, type(None))) and parameter in (tensor, filter_):
+        if isinstance(argument, (View, type(None))) and parameter in (tensor, filter_):
             spelled.append(argument and describe(library, argument, parameter is filter_))
             spelled += [argument] if following is address else []
         elif isinstance(argument, Workspace):
@@ -86,7 +86,7 @@ def c_arguments(target: Target, function: str, arguments: Sequence[object]) -> l
     return [ffi.NULL if argument is None else argument for argument in spelled]
 
 
-def describe(library: Library, operand: Operand, as_filter: bool = False) -> Descriptor:
+def describe(library: Library, operand: View, as_filter: bool = False) -> Descriptor:
     shape, dtype, strides = operand.shape, operand.dtype, operand.strides
     if not as_filter:
         return TensorDescriptor(shape, dtype, strides=strides, library=library)
@@ -115,7 +115,7 @@ class LegacyCall:
         library = self._library
 
         def resolved(argument: object) -> object:
-            if isinstance(argument, Operand):
+            if isinstance(argument, View):
                 return library.ffi.cast("void *", addresses.of(argument))
             if isinstance(argument, Workspace):
                 return library.ffi.cast("void *", addresses.workspace)
@@ -139,7 +139,7 @@ class DriverCall:
         self._arguments = arguments
 
     def bind(self, addresses: Addresses) -> Launch:
-        arguments = (addresses.of(a) if isinstance(a, Operand) else a for a in self._arguments)
+        arguments = (addresses.of(a) if isinstance(a, View) else a for a in self._arguments)
         call = partial(getattr(driver.raw(), self._function), *arguments, addresses.stream)
         return Launch(call, partial(driver.check, function=self.name), None)
 
@@ -173,7 +173,7 @@ class GraphCall:
         library = self._target.library
         c, ffi = library.checked, library.ffi
         pointers = [
-            addresses.of(place) if isinstance(place, Operand) else place.ctypes.data
+            addresses.of(place) if isinstance(place, View) else place.ctypes.data
             for place in self._places
         ]
         # BackendDescriptor.set would do, but every call with new arrays pays for this.

@@ -67,10 +67,10 @@ def read(key: str, rules: str = "") -> tuple[Choice, bool] | None:
             if is_shared or status.st_size > _LARGEST_ENTRY:
                 return None
             entry = json.load(file)
-        route, kernels = entry["choice"]
+        route, calls = entry["choice"]
         if (entry["format"], entry["checksum"]) != (FORMAT, _digest(key, entry["choice"])):
             return None
-        choice = Choice(route, [Saved(*kernel) for kernel in kernels])
+        choice = Choice(route, [Saved(*call) for call in calls])
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None
     with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""A program with a kernel chosen for every step: what a plan runs."""
+"""A program with a call chosen for every step: what a plan runs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cudnn_ffi._cuda.memory import Region
 from cudnn_ffi._cuda.site import Handle
-from cudnn_ffi._planning.calls import Addresses, GraphCall, Kernel, Launch
+from cudnn_ffi._planning.calls import Addresses, Call, GraphCall, Launch
 from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.steps import Saved
@@ -18,39 +18,39 @@ _MOST_NAMES = 16
 
 
 class Choice(NamedTuple):
-    """Which engine of a request is meant, as plain data."""
+    """Which executable of a request is meant, as plain data."""
 
     route: int
-    kernels: list[Saved]
+    calls: list[Saved]
 
 
-class Engine:
+class Executable:
     def __init__(
-        self, request: Request, route: int, program: Program, kernels: Sequence[Kernel]
+        self, request: Request, route: int, program: Program, calls: Sequence[Call]
     ) -> None:
         self.request = request
         self.target = program.target
         self.inputs = request.problem.inputs()
         self.outputs = {name: program.specs[name] for name, _ in request.outputs}
         self.api, _, self.fused, self.is_plain = request.routes()[route]
-        self.is_compiled = any(isinstance(k, GraphCall) and k.is_compiled for k in kernels)
+        self.is_compiled = any(isinstance(c, GraphCall) and c.is_compiled for c in calls)
         self.is_suspect = program.is_suspect or self.is_compiled
         self.is_proven = False  # whether it passed a trial, or needs none
-        self.kernels = kernels
-        calls = _in_words([kernel.name for kernel in kernels]) or "nothing to compute"
-        self.name = f"{self.api}{'' if self.fused else ', separate calls'}: {calls}"
+        self.calls = calls
+        words = _in_words([call.name for call in calls]) or "nothing to compute"
+        self.name = f"{self.api}{'' if self.fused else ', separate calls'}: {words}"
         self.route = route
-        self.varied = kernels[program.varied].name if kernels else ""
+        self.varied = calls[program.varied].name if calls else ""
         self._fingerprints = [step.fingerprint for step in program.steps]
         self._scratch_size = program.scratch_size
-        largest = max((kernel.workspace_size for kernel in kernels), default=0)
+        largest = max((call.workspace_size for call in calls), default=0)
         self.workspace_size = program.scratch_size + largest
 
     def choice(self, *, exported: bool = False) -> Choice:
         """If `exported`, it includes what spares the search and the compiler."""
         saved = [
-            Saved(kernel.name, fingerprint, kernel.export() if exported else "")
-            for kernel, fingerprint in zip(self.kernels, self._fingerprints, strict=True)
+            Saved(call.name, fingerprint, call.export() if exported else "")
+            for call, fingerprint in zip(self.calls, self._fingerprints, strict=True)
         ]
         return Choice(self.route, saved)
 
@@ -58,7 +58,7 @@ class Engine:
         assert self.target.handle is not None
         buffers = pointers | {SCRATCH: workspace.pointer}
         addresses = Addresses(buffers, workspace.pointer + self._scratch_size, stream)
-        launches = tuple(kernel.bind(addresses) for kernel in self.kernels)
+        launches = tuple(call.bind(addresses) for call in self.calls)
         return Launches(self.target.handle, stream, launches, workspace)
 
 
@@ -70,7 +70,7 @@ def _in_words(names: list[str]) -> str:
 
 
 class Launches:
-    """An engine with its addresses and its stream."""
+    """An executable with its addresses and its stream."""
 
     __slots__ = ("calls", "handle", "stream", "workspace")
 

@@ -11,7 +11,7 @@ from cudnn_ffi._cuda.driver import CaptureError
 from cudnn_ffi._cuda.site import Site, current_site
 from cudnn_ffi._loader import FeatureUnavailableError, NotSupportedError, StatusError
 from cudnn_ffi._planning import disk_cache, tuning
-from cudnn_ffi._planning.executable import Choice, Engine
+from cudnn_ffi._planning.executable import Choice, Executable
 from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.search import Search
 
@@ -30,23 +30,25 @@ def search_for(request: Request) -> Search:
     return Search(request, target_at(current_site(), request))
 
 
-def engine_at(site: Site, request: Request) -> Engine:
+def executable_at(site: Site, request: Request) -> Executable:
     exactly = request, repr(request.problem)  # which tells -0.0 from 0.0
-    engine: Engine | None = site.engines.get(exactly)
-    if engine is None:
+    executable: Executable | None = site.executables.get(exactly)
+    if executable is None:
         search = Search(request, target_at(site, request))
         key = _disk_key(site, request)
         entry = disk_cache.read(key, _rules(search.target))
         stored = _from_disk(search, key, *entry) if entry else None
-        engine = site.engines[exactly] = stored or _from_search(site, search, key, bool(entry))
-    return engine
+        executable = site.executables[exactly] = stored or _from_search(
+            site, search, key, bool(entry)
+        )
+    return executable
 
 
-def rebuilt_at(site: Site, engine: Engine) -> Engine:
+def rebuilt_at(site: Site, executable: Executable) -> Executable:
     """The engine of another thread, context or recorded device, or else the best one here."""
-    search = Search(engine.request, target_at(site, engine.request))
+    search = Search(executable.request, target_at(site, executable.request))
     with contextlib.suppress(NotSupportedError):
-        if search.admits(twin := search.restore(engine.choice(), engine.is_proven)):
+        if search.admits(twin := search.restore(executable.choice(), executable.is_proven)):
             return twin
     return search.default()
 
@@ -63,27 +65,27 @@ def _rules(target: Target) -> str:
     return " ".join(sorted(target.faults()))
 
 
-def _from_disk(search: Search, key: str, choice: Choice, was_proven: bool) -> Engine | None:
+def _from_disk(search: Search, key: str, choice: Choice, was_proven: bool) -> Executable | None:
     # Another release of this package may have had other routes or steps.
     with contextlib.suppress(StatusError, FeatureUnavailableError, IndexError, ValueError):
-        if search.admits(engine := search.restore(choice, was_proven)):
-            if engine.is_proven and not was_proven:
-                _store(key, engine)
-            return engine
+        if search.admits(executable := search.restore(choice, was_proven)):
+            if executable.is_proven and not was_proven:
+                _store(key, executable)
+            return executable
     return None
 
 
-def _from_search(site: Site, search: Search, key: str, replaces_entry: bool) -> Engine:
+def _from_search(site: Site, search: Search, key: str, replaces_entry: bool) -> Executable:
     started, tune = time.perf_counter(), search.request.options.tune
     if tune and site.plans_in_capture:
         raise CaptureError("tuning cannot be captured: make this call once before the capture")
-    engine = (tune and tuning.fastest(search)) or search.default()
-    is_slow = engine.api == "graph" and time.perf_counter() - started > _WORTH_STORING_SECONDS
+    executable = (tune and tuning.fastest(search)) or search.default()
+    is_slow = executable.api == "graph" and time.perf_counter() - started > _WORTH_STORING_SECONDS
     if tune or is_slow or search.has_tried or replaces_entry:
-        _store(key, engine)
-    return engine
+        _store(key, executable)
+    return executable
 
 
-def _store(key: str, engine: Engine) -> None:
-    rules = _rules(engine.target) if engine.is_proven else None
-    disk_cache.write(key, engine.choice(exported=True), rules)
+def _store(key: str, executable: Executable) -> None:
+    rules = _rules(executable.target) if executable.is_proven else None
+    disk_cache.write(key, executable.choice(exported=True), rules)

@@ -1,4 +1,4 @@
-"""What is to be computed, and by which rules a kernel is chosen. All of it is pure data."""
+"""What is to be computed, and by which rules a call is chosen. All of it is pure data."""
 
 from __future__ import annotations
 

@@ -14,12 +14,12 @@ from cudnn_ffi._backend.target import Target
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._descriptors.base import MAX_RANK
 from cudnn_ffi._loader import NotSupportedError
-from cudnn_ffi._planning.calls import DriverCall, Kernel, LegacyCall, c_arguments, unwrap
+from cudnn_ffi._planning.calls import Call, DriverCall, LegacyCall, c_arguments, unwrap
 from cudnn_ffi._planning.problem import RESERVE, Request, Route
 from cudnn_ffi._planning.steps import GraphStep, Step
 from cudnn_ffi._tensors.dtypes import FLOATS, HALVES, encode
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, has_layout, is_dense, memory_order
-from cudnn_ffi._tensors.view import SCRATCH, Operand
+from cudnn_ffi._tensors.view import SCRATCH, View
 
 _SCRATCH_ALIGNMENT = 256
 
@@ -51,7 +51,7 @@ class Program:
         self.needs_rehearsal = False  # set it where cuDNN refuses only when it is run
         self.is_suspect = False  # whether even cuDNN's first choice needs a trial
         self._scratch_top = 0
-        self._stand_ins: dict[str, Operand] = {}
+        self._stand_ins: dict[str, View] = {}
 
     def has_fault(self, name: str) -> bool:
         return self.target.has_fault(name)
@@ -71,14 +71,14 @@ class Program:
 
     # Operands
 
-    def __getitem__(self, name: str) -> Operand:
-        return self._stand_ins.get(name) or Operand(self.specs[name], name)
+    def __getitem__(self, name: str) -> View:
+        return self._stand_ins.get(name) or View(self.specs[name], name)
 
-    def get(self, name: str) -> Operand | None:
+    def get(self, name: str) -> View | None:
         return self[name] if name in self.specs else None
 
-    def scratch(self, shape: Sequence[int], dtype: str, layout: str = "NCHW") -> Operand:
-        operand = Operand(TensorSpec(shape, dtype, layout=layout), SCRATCH, self._scratch_top)
+    def scratch(self, shape: Sequence[int], dtype: str, layout: str = "NCHW") -> View:
+        operand = View(TensorSpec(shape, dtype, layout=layout), SCRATCH, self._scratch_top)
         self._scratch_top += -(-operand.spec.nbytes // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
         self.scratch_size = max(self.scratch_size, self._scratch_top)
         return operand
@@ -105,12 +105,12 @@ class Program:
             if name in outputs:
                 self.copy(copy, array)
 
-    def reserve(self, size: int) -> Operand:
+    def reserve(self, size: int) -> View:
         """Give the problem's reserve output its size."""
         self.specs[RESERVE] = TensorSpec(size, "uint8")
         return self[RESERVE]
 
-    def dense(self, operand: Operand, layout: str = "NCHW", *, read: bool = True) -> Operand:
+    def dense(self, operand: View, layout: str = "NCHW", *, read: bool = True) -> View:
         """An input without gaps in `layout` and fully aligned: itself if it is so, else a copy."""
         if has_layout(operand.spec, layout) and operand.spec.alignment == FULL_ALIGNMENT:
             return operand.reshape(*operand.shape, layout=layout)
@@ -121,8 +121,8 @@ class Program:
 
     @contextlib.contextmanager
     def dense_result(
-        self, operand: Operand, layout: str = "NCHW", *, read: bool = False
-    ) -> Iterator[Operand]:
+        self, operand: View, layout: str = "NCHW", *, read: bool = False
+    ) -> Iterator[View]:
         """As `dense`, for an output: a stand-in is copied to it after the block."""
         result = self.dense(operand, layout, read=read)
         yield result
@@ -155,12 +155,12 @@ class Program:
         """The index of the step by which the engines of this route differ."""
         return next((index for index, step in enumerate(self.steps) if step.has_choice), 0)
 
-    def choose(self, candidates: Callable[[], Iterable[Kernel]]) -> None:
+    def choose(self, candidates: Callable[[], Iterable[Call]]) -> None:
         """Add a step that any of `candidates`, best first, can do."""
         self.steps.append(Step(candidates, has_choice=True))
 
-    def _add(self, kernel: Kernel) -> None:
-        self.steps.append(Step(lambda: [kernel], has_choice=False))
+    def _add(self, call: Call) -> None:
+        self.steps.append(Step(lambda: [call], has_choice=False))
 
     def call(self, function: str, *arguments: object, variant: str = "") -> None:
         """Add a call to the legacy API; `c_arguments` says how arguments are spelled out."""
@@ -186,7 +186,7 @@ class Program:
         self.ask(function, *arguments, size)
         return int(size[0])
 
-    def copy(self, source: Operand, target: Operand, alpha: float = 1.0, beta: float = 0.0) -> None:
+    def copy(self, source: View, target: View, alpha: float = 1.0, beta: float = 0.0) -> None:
         """target = alpha * source + beta * target, whatever their strides."""
         if source.spec.size == 0:
             return
@@ -213,12 +213,12 @@ class Program:
         else:
             self.call("cudnnTransformTensor", float(alpha), source, float(beta), target)
 
-    def _convert(self, source: Operand, target: Operand, alpha: float, beta: float) -> None:
+    def _convert(self, source: View, target: View, alpha: float, beta: float) -> None:
         """In a shape that cuDNN cannot take for anything but row-major."""
         shape = 2, 2, max(-(-source.spec.size // 4), 2)
         strides = TensorSpec(source.shape, source.dtype).strides
 
-        def block(operand: Operand, may_be_itself: bool = True) -> tuple[Operand, Operand]:
+        def block(operand: View, may_be_itself: bool = True) -> tuple[View, View]:
             fits = operand.spec == TensorSpec(operand.shape, operand.dtype)
             if may_be_itself and fits and operand.spec.size == math.prod(shape):
                 return operand.reshape(*shape), operand
@@ -233,7 +233,7 @@ class Program:
             if written != target:
                 self.copy(written, target, alpha, beta)
 
-    def upload(self, values: Sequence[int]) -> Operand:
+    def upload(self, values: Sequence[int]) -> View:
         """Integers of the problem itself, copied to scratch memory on every run."""
         operand = self.scratch([max(len(values), 1)], "int32")
         if len(set(values)) == 1:
@@ -243,17 +243,17 @@ class Program:
             self._add(DriverCall("cuMemcpyHtoDAsync_v2", operand, host, operand.spec.nbytes))
         return operand
 
-    def as_floats(self, counts: Operand) -> Operand:
+    def as_floats(self, counts: View) -> View:
         """A vector of int32 from 0 to 2**23 as float32, which no legacy call converts."""
         self.copy(counts, bits := self.scratch(counts.shape, "int32"))
         # With this top byte, the bits of n are those of the float 2**23 + n.
-        top = Operand(bits.spec, SCRATCH, bits.offset + 3)
+        top = View(bits.spec, SCRATCH, bits.offset + 3)
         self._add(DriverCall("cuMemsetD2D8Async", top, 4, 0x4B, 1, counts.spec.size))
         self.fill(floats := self.scratch(counts.shape, "float32"), -(2**23))
         self.copy(bits.as_type("float32"), floats, beta=1.0)
         return floats
 
-    def fill(self, operand: Operand, value: float) -> None:
+    def fill(self, operand: View, value: float) -> None:
         spec = operand.spec
         if spec.size == 0:
             return

@@ -20,8 +20,8 @@ from cudnn_ffi._loader import (
     StatusError,
 )
 from cudnn_ffi._planning.bench import Bench
-from cudnn_ffi._planning.calls import Kernel
-from cudnn_ffi._planning.executable import Choice, Engine
+from cudnn_ffi._planning.calls import Call
+from cudnn_ffi._planning.executable import Choice, Executable
 from cudnn_ffi._planning.problem import Options, Request
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._planning.steps import Step, Wanted
@@ -41,62 +41,62 @@ class Search:
         self.has_tried = False
         self._dropped: set[tuple[int, str]] = set()
 
-    def __iter__(self) -> Iterator[Engine]:
+    def __iter__(self) -> Iterator[Executable]:
         """The engines that the table of faults leaves, best first. None has had a trial."""
         for route in range(len(self.routes)):
             yield from self.along(route)
 
-    def default(self) -> Engine:
+    def default(self) -> Executable:
         """The best engine. cuDNN's first choice has a trial only if it is compiled or suspect."""
-        for engine in self:
-            if self.target.handle and not (engine.is_suspect or self._dropped):
-                engine.is_proven = True
-            if self.admits(engine):
-                return engine
+        for executable in self:
+            if self.target.handle and not (executable.is_suspect or self._dropped):
+                executable.is_proven = True
+            if self.admits(executable):
+                return executable
         self.fail()
 
-    def along(self, route: int) -> Iterator[Engine]:
+    def along(self, route: int) -> Iterator[Executable]:
         """The engines of one route, best first. Each is built when it is reached."""
         try:
-            yield from self._engines(route)
+            yield from self._executables(route)
         except AllocFailedError:
             raise
         except (StatusError, FeatureUnavailableError) as error:
             self._errors.append(error.with_traceback(None))
             self.note(str(error))
 
-    def admits(self, engine: Engine) -> bool:
+    def admits(self, executable: Executable) -> bool:
         """Give the engine its trial. Where none can run, the table of faults has decided."""
-        if engine.is_plain and (engine.api == "graph" or not engine.is_compiled):
-            engine.is_proven = True  # there is no plainer road
-        if engine.is_proven or self.target.handle is None or not current_site().may_wait:
+        if executable.is_plain and (executable.api == "graph" or not executable.is_compiled):
+            executable.is_proven = True  # there is no plainer road
+        if executable.is_proven or self.target.handle is None or not current_site().may_wait:
             return True
         try:
-            objection = self._trial.objection(engine)
+            objection = self._trial.objection(executable)
         except NoTrialError:
             return True
         self.has_tried = True
         if objection:
-            self._drop(engine, objection)
-        engine.is_proven = not objection
-        return engine.is_proven
+            self._drop(executable, objection)
+        executable.is_proven = not objection
+        return executable.is_proven
 
-    def restore(self, choice: Choice, is_proven: bool) -> Engine:
+    def restore(self, choice: Choice, is_proven: bool) -> Executable:
         program = self._program(choice.route)
-        pairs = zip(program.steps, choice.kernels, strict=True)
-        kernels = [step.restore(saved, is_proven) for step, saved in pairs]
-        engine = Engine(self.request, choice.route, program, kernels)
-        engine.is_proven = is_proven
-        return engine
+        pairs = zip(program.steps, choice.calls, strict=True)
+        calls = [step.restore(saved, is_proven) for step, saved in pairs]
+        executable = Executable(self.request, choice.route, program, calls)
+        executable.is_proven = is_proven
+        return executable
 
-    def _drop(self, engine: Engine, objection: str) -> None:
+    def _drop(self, executable: Executable, objection: str) -> None:
         import logging  # Slow to import, and seldom needed.
 
-        self.note(f"{engine.name} failed its trial: {objection}")
-        self._dropped.add((engine.route, _family(engine.varied)))
+        self.note(f"{executable.name} failed its trial: {objection}")
+        self._dropped.add((executable.route, _family(executable.varied)))
         logging.getLogger("cudnn_ffi").warning(
             "Dropped an engine of cuDNN %s that failed its trial: %s. It was %s, for %s",
-            *(self.target.library.version, objection, engine.name, self.request.problem),
+            *(self.target.library.version, objection, executable.name, self.request.problem),
         )
 
     def note(self, reason: str) -> None:
@@ -125,44 +125,44 @@ class Search:
         self.routes[route].lower(program)
         return program
 
-    def _engines(self, route: int) -> Iterator[Engine]:
-        """Only the first step that has a choice varies; later ones take their best kernel."""
+    def _executables(self, route: int) -> Iterator[Executable]:
+        """Only the first step that has a choice varies; later ones take their best call."""
         program = self._program(route)
         if not program.steps:
-            yield Engine(self.request, route, program, [])
+            yield Executable(self.request, route, program, [])
             return
         varied = program.steps[program.varied]
         best = {
-            step: next(self._kernels(program, step)) for step in program.steps if step is not varied
+            step: next(self._calls(program, step)) for step in program.steps if step is not varied
         }
-        for kernel in self._kernels(
+        for call in self._calls(
             program, varied, lambda name: (route, _family(name)) not in self._dropped
         ):
-            kernels = [best.get(step, kernel) for step in program.steps]
-            engine = Engine(self.request, route, program, kernels)
-            if not program.needs_rehearsal or self._launches(engine):
-                yield engine
-                if engine.is_plain:
+            calls = [best.get(step, call) for step in program.steps]
+            executable = Executable(self.request, route, program, calls)
+            if not program.needs_rehearsal or self._launches(executable):
+                yield executable
+                if executable.is_plain:
                     return
 
-    def _kernels(self, program: Program, step: Step, wanted: Wanted = bool) -> Iterator[Kernel]:
-        """The kernels within the workspace limit. There is at least one, or it raises."""
+    def _calls(self, program: Program, step: Step, wanted: Wanted = bool) -> Iterator[Call]:
+        """The calls within the workspace limit. There is at least one, or it raises."""
         limit, found = self.request.options.workspace_limit, False
-        for kernel in step.kernels(self._reasons, wanted):
-            if limit is None or program.scratch_size + kernel.workspace_size <= limit:
+        for call in step.calls(self._reasons, wanted):
+            if limit is None or program.scratch_size + call.workspace_size <= limit:
                 found = True
-                yield kernel
+                yield call
             else:
-                needed = program.scratch_size + kernel.workspace_size
+                needed = program.scratch_size + call.workspace_size
                 self.note(f"an engine needs {needed} bytes, over workspace_limit={limit}")
         if not found:
             unsupported("no engine is left")
 
-    def _launches(self, engine: Engine) -> bool:
+    def _launches(self, executable: Executable) -> bool:
         if self.target.handle is None:
             return True
         try:
-            Bench(engine).try_out(engine)
+            Bench(executable).try_out(executable)
         except AllocFailedError:
             raise
         except StatusError as error:
@@ -176,10 +176,10 @@ def _family(name: str) -> str:
     return name.partition(" (")[0] if name.startswith("engine ") else name
 
 
-def _plainest(target: Target, request: Request) -> Engine | None:
+def _plainest(target: Target, request: Request) -> Executable | None:
     """The engine of the first plain route, with no graph engine in it if that can be done."""
     is_legacy = any(route.plain and route.api == "legacy" for route in request.problem.routes())
     options = Options.parse({"library": target.library, "api": "legacy" if is_legacy else None})
     search = Search(dataclasses.replace(request, options=options), target)
     routes = (index for index, route in enumerate(search.routes) if route.plain)
-    return next((engine for route in routes for engine in search.along(route)), None)
+    return next((executable for route in routes for executable in search.along(route)), None)

@@ -10,7 +10,7 @@ from cudnn_ffi._arguments import integer
 from cudnn_ffi._planning.problem import check_spec
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.spec import TensorSpec, memory_order
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 MOST_ROWS = 65535  # the length of the grid axes that kernels put a batch on
 BFLOAT16 = ("bfloat16",)  # what to widen, for the fault "no_bfloat16_kernel"
@@ -30,7 +30,7 @@ def check_like(model: TensorSpec, **others: TensorSpec | None) -> None:
         check_spec(name, spec, model.shape, model.dtype)
 
 
-def copy(program: Program, source: Operand, target: Operand, factor: float = 1.0) -> Operand:
+def copy(program: Program, source: View, target: View, factor: float = 1.0) -> View:
     """`Program.copy` for any rank."""
     # Left as they are, layouts are recognised by cuDNN's transposing kernels.
     is_plain = _MIN_RANK <= target.spec.ndim <= _MAX_RANK and target.spec.size <= _MOST_ELEMENTS
@@ -42,8 +42,8 @@ def copy(program: Program, source: Operand, target: Operand, factor: float = 1.0
 @contextlib.contextmanager
 def packed(
     program: Program,
-    inputs: Sequence[Operand | None],
-    outputs: Sequence[Operand | None],
+    inputs: Sequence[View | None],
+    outputs: Sequence[View | None],
     *,
     layout: str = "NCHW",
     widen: Collection[str] = (),
@@ -53,14 +53,14 @@ def packed(
     The types in `widen` become float32.
     """
 
-    def stand_in(operand: Operand) -> Operand:
+    def stand_in(operand: View) -> View:
         if operand.dtype in widen:
             return program.scratch(operand.shape, "float32", layout)
         return program.dense(operand, layout, read=False)
 
     sources, results = ([each and stand_in(each) for each in group] for group in (inputs, outputs))
 
-    def move(origins: Sequence[Operand | None], targets: Sequence[Operand | None]) -> None:
+    def move(origins: Sequence[View | None], targets: Sequence[View | None]) -> None:
         for origin, target in zip(origins, targets, strict=True):
             if origin and target and origin != target:
                 copy(program, origin, target)
@@ -75,19 +75,19 @@ def staged(
 ) -> contextlib.AbstractContextManager[list[Any]]:
     """`packed` operands by name, with their axes in `order`. Those that are absent are None."""
 
-    def operands(names: str) -> list[Operand | None]:
+    def operands(names: str) -> list[View | None]:
         found = map(program.get, names.split())
         return [each.permute(order) if each and order else each for each in found]
 
     return packed(program, operands(inputs), operands(outputs), **form)
 
 
-def with_rank(operand: Operand, rank: int) -> Operand:
+def with_rank(operand: View, rank: int) -> View:
     """With leading axes of size 1, as broadcasting adds them."""
     return operand.unsqueeze(0, max(rank - operand.spec.ndim, 0))
 
 
-def merged(*operands: Operand) -> list[Operand]:
+def merged(*operands: View) -> list[View]:
     """Views with as few axes as possible, in the memory order of the first operand.
 
     The others have its rank, and its size or 1 on each axis.
@@ -108,11 +108,11 @@ def merged(*operands: Operand) -> list[Operand]:
             else:
                 shape.append(n)
                 steps.append(step)
-    views = map(Operand.view, operands, shapes, strides)
+    views = map(View.view, operands, shapes, strides)
     return [view.tidy() for view in views]
 
 
-def pieces(*operands: Operand) -> Iterator[list[Operand]]:
+def pieces(*operands: View) -> Iterator[list[View]]:
     """`merged` operands of an element-wise call, cut until cuDNN can take their rank and size."""
     views = merged(*operands)
     shape = views[0].shape
@@ -130,6 +130,6 @@ def pieces(*operands: Operand) -> Iterator[list[Operand]]:
         )
 
 
-def sliced(operand: Operand, axis: int, start: int, count: int) -> Operand:
+def sliced(operand: View, axis: int, start: int, count: int) -> View:
     shape = (*operand.shape[:axis], count, *operand.shape[axis + 1 :])
     return operand.view(shape, operand.strides, start * operand.strides[axis])

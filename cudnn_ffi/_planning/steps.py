@@ -1,4 +1,4 @@
-"""A step of a program: one job, and the kernels that could do it."""
+"""A step of a program: one job, and the calls that could do it."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from cudnn_ffi._backend.fault import Offer
 from cudnn_ffi._backend.lowering import lower
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._loader import NotSupportedError, StatusError
-from cudnn_ffi._planning.calls import GraphCall, Kernel
+from cudnn_ffi._planning.calls import Call, GraphCall
 from cudnn_ffi._planning.problem import Options
 
 
 class Saved(NamedTuple):
-    """A chosen kernel as plain data."""
+    """A chosen call as plain data."""
 
     name: str
     fingerprint: str = ""  # of the job that `data` does
@@ -26,23 +26,23 @@ class Saved(NamedTuple):
 
 
 Wanted = Callable[[str], bool]
-"""Whether a kernel is worth building, by its name."""
+"""Whether a call is worth building, by its name."""
 
 
 class Step:
-    def __init__(self, candidates: Callable[[], Iterable[Kernel]], has_choice: bool) -> None:
+    def __init__(self, candidates: Callable[[], Iterable[Call]], has_choice: bool) -> None:
         self._candidates = candidates
         self.has_choice = has_choice
         self.fingerprint = ""
 
-    def kernels(self, reasons: list[str], wanted: Wanted = bool) -> Iterator[Kernel]:
-        """The wanted kernels, best first. Objections go to `reasons`."""
-        return (kernel for kernel in self._candidates() if wanted(kernel.name))
+    def calls(self, reasons: list[str], wanted: Wanted = bool) -> Iterator[Call]:
+        """The wanted calls, best first. Objections go to `reasons`."""
+        return (call for call in self._candidates() if wanted(call.name))
 
-    def restore(self, saved: Saved, is_proven: bool) -> Kernel:
-        """Unless it `is_proven`, it must be among the kernels that the table of faults leaves."""
-        for kernel in self.kernels([], saved.name.__eq__):
-            return kernel
+    def restore(self, saved: Saved, is_proven: bool) -> Call:
+        """Unless it `is_proven`, it must be among the calls that the table of faults leaves."""
+        for call in self.calls([], saved.name.__eq__):
+            return call
         raise _gone(saved)
 
 
@@ -61,12 +61,12 @@ class GraphStep(Step):
         if not target.library.features.runtime_fusion:
             self._banned["RUNTIME_COMPILATION"] = "it needs the feature runtime_fusion"
 
-    def kernels(self, reasons: list[str], wanted: Wanted = bool) -> Iterator[Kernel]:
+    def calls(self, reasons: list[str], wanted: Wanted = bool) -> Iterator[Call]:
         for offer, configuration in self._offers(reasons, wanted):
             if plan := engines.build(configuration, self._target, reasons):
                 yield self._call(configuration.name, plan, offer.is_compiled)
 
-    def restore(self, saved: Saved, is_proven: bool) -> Kernel:
+    def restore(self, saved: Saved, is_proven: bool) -> Call:
         if not saved.data or saved.fingerprint != self.fingerprint:
             return super().restore(saved, is_proven)
         offers = () if is_proven else self._offers([], saved.name.__eq__)

@@ -12,7 +12,7 @@ import numpy.typing as npt
 from cudnn_ffi._cuda.guarded import Guarded
 from cudnn_ffi._cuda.memory import free_bytes
 from cudnn_ffi._loader import AllocFailedError, StatusError
-from cudnn_ffi._planning.executable import Engine
+from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.problem import RESERVE, Request
 from cudnn_ffi._tensors.dtypes import FLOATS, Floats, decode, encode
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
@@ -39,18 +39,18 @@ class _OutOfBoundsError(Exception):
 class Trial:
     """The noise for one request, and what the plainest road makes of it. It keeps no GPU memory."""
 
-    def __init__(self, request: Request, plainest: Callable[[Request], Engine | None]) -> None:
+    def __init__(self, request: Request, plainest: Callable[[Request], Executable | None]) -> None:
         self._request = request
         self._plainest = plainest
         self._specs = request.problem.inputs() | dict(request.outputs)
 
-    def objection(self, engine: Engine) -> str | None:
+    def objection(self, executable: Executable) -> str | None:
         """What the engine does wrong, if anything."""
-        self._check_room(engine)
+        self._check_room(executable)
         if (expected := self._expected) is None:
             raise NoTrialError
         try:
-            results = self._run(engine)
+            results = self._run(executable)
         except AllocFailedError:
             raise NoTrialError from None
         except (StatusError, _OutOfBoundsError) as error:
@@ -66,18 +66,18 @@ class Trial:
     @functools.cached_property
     def _expected(self) -> _Results | None:
         try:
-            engine = self._plainest(self._request)
-            return self._run(engine) if engine else None
+            executable = self._plainest(self._request)
+            return self._run(executable) if executable else None
         except (StatusError, _OutOfBoundsError, NoTrialError):
             return None
 
     @functools.cached_property
-    def _source(self) -> Engine | None:
+    def _source(self) -> Executable | None:
         if (problem := self._request.problem.source()) is None:
             return None
         outputs = tuple((name, self._specs[name]) for name in problem.outputs())
-        if engine := self._plainest(Request(problem, outputs, self._request.options)):
-            return engine
+        if executable := self._plainest(Request(problem, outputs, self._request.options)):
+            return executable
         raise NoTrialError
 
     @property
@@ -103,17 +103,23 @@ class Trial:
                 noise[name] = np.full(size, counts[name], spec.dtype)
         return noise
 
-    def _check_room(self, engine: Engine) -> None:
+    def _check_room(self, executable: Executable) -> None:
         """Half of the free memory is left to the rest of the program."""
-        specs = engine.inputs | engine.outputs
-        if sum(spec.nbytes for spec in specs.values()) + engine.workspace_size > free_bytes() // 2:
+        specs = executable.inputs | executable.outputs
+        if (
+            sum(spec.nbytes for spec in specs.values()) + executable.workspace_size
+            > free_bytes() // 2
+        ):
             raise NoTrialError
 
-    def _run(self, engine: Engine) -> _Results:
-        assert engine.target.handle is not None
-        self._check_room(engine)
-        context, stream = engine.target.handle.context, engine.target.handle.own_stream.handle
-        specs = engine.inputs | engine.outputs
+    def _run(self, executable: Executable) -> _Results:
+        assert executable.target.handle is not None
+        self._check_room(executable)
+        context, stream = (
+            executable.target.handle.context,
+            executable.target.handle.own_stream.handle,
+        )
+        specs = executable.inputs | executable.outputs
         arrays = {
             name: Guarded(context, stream, spec.nbytes, spec.alignment % FULL_ALIGNMENT)
             for name, spec in specs.items()
@@ -121,10 +127,10 @@ class Trial:
         for name, noise in self._noise.items():
             arrays[name].fill(noise)
         pointers = {name: array.pointer for name, array in arrays.items()}
-        for each in filter(None, (self._source, engine)):
+        for each in filter(None, (self._source, executable)):
             arrays[_WORKSPACE] = Guarded(context, stream, each.workspace_size)
             each.bind(pointers, arrays[_WORKSPACE], stream).run()
-        written = *engine.outputs, *self._request.problem.updates()
+        written = *executable.outputs, *self._request.problem.updates()
         for name in (*written, _WORKSPACE):
             if not arrays[name].is_intact():
                 raise _OutOfBoundsError(f"it writes outside {name}")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from cudnn_ffi._loader import AllocFailedError, StatusError
 from cudnn_ffi._planning.bench import Bench
-from cudnn_ffi._planning.executable import Engine
+from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.search import Search
 
 _CANDIDATES = 32
@@ -20,23 +20,23 @@ _FINALISTS = 3
 _QUIET_SECONDS = 1.0
 
 
-def fastest(search: Search) -> Engine | None:
+def fastest(search: Search) -> Executable | None:
     """The legacy API costs more host time, so it is no rival once a graph route has engines."""
     bench: Bench | None = None
-    timed: list[tuple[float, Engine]] = []
+    timed: list[tuple[float, Executable]] = []
     shortage = ""
     with _progress(search.request.problem.title) as advance:
         for index, route in enumerate(search.routes):
-            if route.api == "legacy" and any(engine.api == "graph" for _, engine in timed):
+            if route.api == "legacy" and any(executable.api == "graph" for _, executable in timed):
                 continue
             count = _CANDIDATES_OF_A_FALLBACK if timed else _CANDIDATES
             deadline = time.monotonic() + _SECONDS_PER_ROUTE
-            for engine in itertools.islice(search.along(index), count):
-                bench = bench or Bench(engine)
+            for executable in itertools.islice(search.along(index), count):
+                bench = bench or Bench(executable)
                 try:
-                    timed.append((bench.seconds(engine, rounds=2), engine))
+                    timed.append((bench.seconds(executable, rounds=2), executable))
                 except StatusError as error:  # most often, its workspace does not fit
-                    search.note(f"{engine.name}: {error}")
+                    search.note(f"{executable.name}: {error}")
                     shortage = str(error) if isinstance(error, AllocFailedError) else shortage
                 advance()
                 if timed and time.monotonic() > deadline:
@@ -45,12 +45,12 @@ def fastest(search: Search) -> Engine | None:
         raise AllocFailedError(
             f"tuning needs copies of the arrays, but {shortage}", status="ALLOC_FAILED"
         )
-    ranked = (engine for _, engine in sorted(timed, key=lambda entry: entry[0]))
+    ranked = (executable for _, executable in sorted(timed, key=lambda entry: entry[0]))
     finalists = list(itertools.islice(filter(search.admits, ranked), _FINALISTS))
     if bench is None or not finalists:
         return None
     # Clocks drift while engines compile, so the best are timed again, back to back.
-    return min(finalists, key=lambda engine: bench.seconds(engine, rounds=5))
+    return min(finalists, key=lambda executable: bench.seconds(executable, rounds=5))
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ SCRATCH = "<scratch>"
 
 
 @dataclass(frozen=True)
-class Operand:
+class View:
     """Its methods give views of the same memory; none of them copies."""
 
     spec: TensorSpec
@@ -30,33 +30,33 @@ class Operand:
     def dtype(self) -> str:
         return self.spec.dtype
 
-    def view(self, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> Operand:
+    def view(self, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> View:
         """Any view; `strides` and `start` count elements."""
         shift = start * self.spec.itemsize
         alignment = min(self.spec.alignment, alignment_of(shift))
         spec = TensorSpec(shape, self.dtype, strides=strides, alignment=alignment)
-        return Operand(spec, self.buffer, self.offset + shift)
+        return View(spec, self.buffer, self.offset + shift)
 
-    def reshape(self, *shape: int, layout: str = "NCHW") -> Operand:
+    def reshape(self, *shape: int, layout: str = "NCHW") -> View:
         """Memory that is without gaps in `layout`, as another shape in that layout."""
         spec = TensorSpec(shape, self.dtype, layout=layout)
         assert has_layout(self.spec, layout) and spec.size == self.spec.size
         return self.view(shape, spec.strides)
 
-    def as_type(self, dtype: str) -> Operand:
+    def as_type(self, dtype: str) -> View:
         """The same bits, as another type of the same size."""
         spec = TensorSpec(self.shape, dtype, strides=self.strides, alignment=self.spec.alignment)
-        return Operand(spec, self.buffer, self.offset)
+        return View(spec, self.buffer, self.offset)
 
-    def at(self, axis: int, index: int) -> Operand:
+    def at(self, axis: int, index: int) -> View:
         """One index along an axis, which goes away."""
         shape, strides = ((*each[:axis], *each[axis + 1 :]) for each in (self.shape, self.strides))
         return self.view(shape, strides, index * self.strides[axis])
 
-    def permute(self, axes: Sequence[int]) -> Operand:
+    def permute(self, axes: Sequence[int]) -> View:
         return self.view([self.shape[a] for a in axes], [self.strides[a] for a in axes])
 
-    def unsqueeze(self, axis: int, count: int = 1) -> Operand:
+    def unsqueeze(self, axis: int, count: int = 1) -> View:
         """With `count` axes of size 1 inserted before `axis`."""
         step = self.strides[axis] * self.shape[axis] if axis < self.spec.ndim else 1
         return self.view(
@@ -64,7 +64,7 @@ class Operand:
             (*self.strides[:axis], *[step] * count, *self.strides[axis:]),
         )
 
-    def tidy(self) -> Operand:
+    def tidy(self) -> View:
         """With row-major strides on axes of size 1, by which cuDNN also tells packed tensors."""
         strides, reach = list(self.strides), 1
         for axis, size in reversed(list(enumerate(self.shape))):
@@ -73,11 +73,11 @@ class Operand:
             reach = max(reach, strides[axis] * size)
         return self.view(self.shape, strides)
 
-    def window(self, start: Sequence[int], shape: Sequence[int]) -> Operand:
+    def window(self, start: Sequence[int], shape: Sequence[int]) -> View:
         """The block of `shape` whose first element has index `start`."""
         first = sum(index * stride for index, stride in zip(start, self.strides, strict=True))
         return self.view(shape, self.strides, first)
 
-    def rows(self, start: int, count: int) -> Operand:
+    def rows(self, start: int, count: int) -> View:
         """A slice of the first axis."""
         return self.view((count, *self.shape[1:]), self.strides, start * self.strides[0])

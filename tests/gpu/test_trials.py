@@ -10,8 +10,7 @@ import cudnn_ffi as cudnn
 from cudnn_ffi._backend import faults
 from cudnn_ffi._backend.fault import Fault
 from cudnn_ffi._cuda import driver
-from cudnn_ffi._planning import executable as engine
-from cudnn_ffi._planning import search, trial
+from cudnn_ffi._planning import executable, search, trial
 from tests.gpu.support import afresh, assert_close, random, torch
 from tests.gpu.test_arrays import W, X, Y, upload
 from tests.gpu.test_tuning import tune_afresh
@@ -41,7 +40,7 @@ def sabotage(monkeypatch):
     """Makes every engine but the plainest do one kind of harm to its result y."""
 
     def start(harm):
-        bind = engine.Engine.bind
+        bind = executable.Executable.bind
 
         def harmful(self, pointers, workspace, stream):
             launches = bind(self, pointers, workspace, stream)
@@ -54,7 +53,7 @@ def sabotage(monkeypatch):
                 launches.calls += ((lambda: write(at, 0x42C80000, 1, stream), None, None),)
             return launches
 
-        monkeypatch.setattr(engine.Engine, "bind", harmful)
+        monkeypatch.setattr(executable.Executable, "bind", harmful)
 
     return start
 

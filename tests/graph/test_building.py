@@ -7,7 +7,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi._graph.arrangement import as_matrices, as_pixels
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 from tests.graph.cases import half, image, single
 
 
@@ -100,6 +100,6 @@ def test_arranging_axes_keeps_which_elements_meet(seed):
         for shape in (full, full, np.where(rng.random(len(full)) < 0.5, full, 1)):
             order = list(orders[rng.random() < 0.3])
             strides = [math.prod(shape[order[order.index(a) + 1 :]]) for a in range(len(shape))]
-            operands.append(Operand(cudnn.TensorSpec(shape, "float32", strides=strides), ""))
+            operands.append(View(cudnn.TensorSpec(shape, "float32", strides=strides), ""))
         for arranged in (as_pixels(operands), as_matrices(operands)):
             assert offsets(arranged) == offsets(operands)

@@ -24,7 +24,7 @@ X, W = image(2, 16, 8, 12), image(8, 16, 3, 3)
 
 def graph_of(plan):
     """The one graph among the steps of the plan's route."""
-    steps = planner.search_for(plan._request)._program(plan._engine.route).steps
+    steps = planner.search_for(plan._request)._program(plan._executable.route).steps
     (step,) = (step for step in steps if step.fingerprint)
     return step._description
 
@@ -112,11 +112,11 @@ def test_a_row_governs_alternatives_and_entries_from_disk(h100):
     FAULTS["grouped_filter"] = dataclasses.replace(row, rules_out=None)
     try:
         unguarded = cudnn.conv_backward_weights.plan(*arguments, groups=3, padding=1, device=h100)
-        faulty = next(p for p in unguarded.alternatives() if "engine 9 " in p.engine)._engine
+        faulty = next(p for p in unguarded.alternatives() if "engine 9 " in p.engine)._executable
     finally:
         FAULTS["grouped_filter"] = row
     assert 9 not in engine_numbers(unguarded)
-    ((name, fingerprint, _),) = faulty.choice().kernels
+    ((name, fingerprint, _),) = faulty.choice().calls
     with pytest.raises(cudnn.NotSupportedError, match="is not available"):
         planner.search_for(faulty.request).restore(
             Choice(0, [Saved(name, fingerprint, "{}")]), False
@@ -159,7 +159,7 @@ def test_an_older_release_has_no_flash_gradient_with_lengths(h100):
 
 def test_no_compiled_engine_takes_a_lone_grouped_convolution(h100):
     plan = cudnn.conv.plan(half(2, 34, 24, 1), half(64, 17, 2, 2), padding=1, groups=2, device=h100)
-    assert not any(each._engine.is_compiled for each in (plan, *plan.alternatives()))
+    assert not any(each._executable.is_compiled for each in (plan, *plan.alternatives()))
 
 
 def test_a_selected_constant_is_noticed(h100):

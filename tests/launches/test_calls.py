@@ -92,10 +92,10 @@ def test_calls_are_right_after_their_plans_and_workspace_were_evicted(gpu, api):
     bound = cudnn.conv.plan(x, w, api=api).bind(x, w, out=y)
     calls = bound, lambda: cudnn.conv(x, w, out=y, api=api)
     before = [gpu.launches(call) for call in calls * 2]
-    engines = set(site.engines)
+    engines = set(site.executables)
     for size in range(1, 1100):
         cudnn.reduce(gpu.array(TensorSpec((size, 2), "float32", strides=(8, 2))), "sum", 0)
-    assert not engines & set(site.engines)
+    assert not engines & set(site.executables)
     for call, (old,) in zip(calls * 2, before, strict=True):
         (new,) = gpu.launches(call)
         assert arrays_and_workspace(new)[0] == arrays_and_workspace(old)[0]

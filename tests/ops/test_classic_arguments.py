@@ -8,7 +8,7 @@ import pytest
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
 from cudnn_ffi._planning.staging import pieces
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 
 def spec(*shape, dtype="float32", **memory):
@@ -133,7 +133,7 @@ def test_pieces_pair_the_elements_that_broadcasting_does():
         if rng.random() < 0.7:
             order.sort()
         memory = np.empty((shape + gaps)[order], "int8").transpose(np.argsort(order))
-        return Operand(TensorSpec(shape, "float32", strides=memory.strides), "x")
+        return View(TensorSpec(shape, "float32", strides=memory.strides), "x")
 
     for rank in rng.integers(1, 9, 150):
         shape = rng.integers(1, 4, rank)
@@ -144,6 +144,6 @@ def test_pieces_pair_the_elements_that_broadcasting_does():
 
 
 def test_pieces_of_a_huge_array_fit_32_bits_and_stay_aligned():
-    cut = [piece for (piece,) in pieces(Operand(spec(3, 2**31 + 1), "x"))]
+    cut = [piece for (piece,) in pieces(View(spec(3, 2**31 + 1), "x"))]
     assert sum(piece.spec.size for piece in cut) == 3 * (2**31 + 1)
     assert all(piece.spec.size < 2**31 and piece.spec.alignment == 16 for piece in cut)

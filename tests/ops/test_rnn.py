@@ -180,7 +180,7 @@ def lowered(operation, library, handle, **arguments):
     program = Program(request, Target(library, handle))
     lowerings = (route.lower for route in request.routes())
     next(each for each in lowerings if "persist" not in str(getattr(each, "args", "")))(program)
-    kernels = [next(step.kernels([])) for step in program.steps]
+    kernels = [next(step.calls([])) for step in program.steps]
     return program, [kernel for kernel in kernels if kernel.name.startswith("cudnnRNN")]
 
 

@@ -14,7 +14,7 @@ from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._backend.descriptor import data_type
 from cudnn_ffi._ops.graph_staging import transposed
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 _QUERIES, _KEYS = 2, 3  # the axes of the scores
 
@@ -25,7 +25,7 @@ class FlashGraph(Description):
     is_attention = True
 
     def __init__(
-        self, program: Program, operands: Mapping[str, Operand], scale: float, causal: bool
+        self, program: Program, operands: Mapping[str, View], scale: float, causal: bool
     ) -> None:
         super().__init__()
         self._program, self._operands, self._causal = program, operands, causal
@@ -94,7 +94,7 @@ class FlashGraph(Description):
             scores = self.pointwise("ADD", scores, self._input("bias"))
         return self._mask_padding(scores)
 
-    def _sum_over_queries(self, factors: Value, rows: Value, result: Operand) -> None:
+    def _sum_over_queries(self, factors: Value, rows: Value, result: View) -> None:
         """result = factors.T @ rows, summed over the query heads that share a head of `result`."""
         factors = self.transpose(factors, result.dtype)
         product = self.matmul(factors, rows, m=self._kv_lengths, k=self._q_lengths)

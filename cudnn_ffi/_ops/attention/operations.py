@@ -19,7 +19,7 @@ from cudnn_ffi._planning.program import Program, plain_route
 from cudnn_ffi._planning.staging import MOST_ROWS
 from cudnn_ffi._tensors.dtypes import HALVES, Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -106,7 +106,7 @@ class _AttentionProblem(Problem):
             describe(graph)
             program.execute(graph)
 
-    def _lengths(self, program: Program) -> dict[str, Operand]:
+    def _lengths(self, program: Program) -> dict[str, View]:
         """cuDNN takes both or neither, and may need them for a partial tile."""
         odd_queries, odd_keys = (spec.shape[2] % _TILE for spec in (self.q, self.k))
         is_aided = odd_keys and not program.library.features.attention_unaided

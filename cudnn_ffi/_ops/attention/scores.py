@@ -16,7 +16,7 @@ from cudnn_ffi._ops.matmul.product import multiply
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import reduce_into
 from cudnn_ffi._planning.program import Program, unsupported
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 _SCORES_AT_ONCE = 2**26
 _MOST_SCORES = 2**30  # of one head
@@ -35,7 +35,7 @@ class Scores:
             unsupported("separate calls take up to 2**30 scores for one head")
         self._k, self._v = self._for_each_head("k"), self._for_each_head("v")
         self._addends = [algebra["bias"]] if "bias" in program.specs else []
-        self._live: list[Operand] = []  # factors that are 0 for a query with nothing to see
+        self._live: list[View] = []  # factors that are 0 for a query with nothing to see
         zero, one = algebra.constant(0), algebra.constant(1)
         if causal:
             ahead = algebra.op("add", self._index(2, 0), self._index(3, 0), beta=-1.0)
@@ -104,7 +104,7 @@ class Scores:
             with self._program.temporaries():
                 yield _Part((first, head), steps)
 
-    def _scores(self, part: _Part) -> Operand:
+    def _scores(self, part: _Part) -> View:
         algebra, q = self._algebra, part.of(self._program["q"])
         scores = algebra.scratch((*q.shape[:3], self._shape[3]))
         self._multiply(q, transposed(part.of(self._k)), scores)
@@ -113,23 +113,23 @@ class Scores:
             algebra.op("add", scores, part.of(addend), out=scores)
         return scores
 
-    def _softmax(self, scores: Operand, algorithm: str) -> Operand:
+    def _softmax(self, scores: View, algorithm: str) -> View:
         result = self._algebra.scratch(scores.shape)
         x, y = (o.reshape(math.prod(o.shape[:3]), o.shape[3], 1, 1) for o in (scores, result))
         mode = enums.SoftmaxAlgorithm[algorithm], enums.SoftmaxMode.INSTANCE
         self._program.call("cudnnSoftmaxForward", *mode, 1.0, x, 0.0, y)
         return result
 
-    def _cleared(self, rows: Operand, part: _Part) -> Operand:
+    def _cleared(self, rows: View, part: _Part) -> View:
         for factor in self._live:
             self._algebra.op("mul", rows, part.of(factor), out=rows)
         return rows
 
-    def _multiply(self, a: Operand, b: Operand, c: Operand) -> None:
+    def _multiply(self, a: View, b: View, c: View) -> None:
         with self._program.temporaries():
             multiply(self._program, a, b, c, method=in_plainest)
 
-    def _for_each_head(self, name: str) -> Operand:
+    def _for_each_head(self, name: str) -> View:
         shared, heads = self._program[name], self._shape[1]
         if shared.shape[1] == heads:
             return shared
@@ -138,7 +138,7 @@ class Scores:
         Algebra(self._program, grouped.spec).broadcast(shared.unsqueeze(2), grouped)
         return repeated
 
-    def _index(self, axis: int, start: int) -> Operand:
+    def _index(self, axis: int, start: int) -> View:
         count = self._shape[axis]
         bits = np.arange(start, start + count, dtype=np.float32).view(np.int32).tolist()
         index = with_rank(self._program.upload(bits).as_type("float32"), 4)
@@ -149,14 +149,14 @@ class _Part:
     def __init__(self, start: tuple[int, int], counts: tuple[int, int]) -> None:
         self._start, self._counts = start, counts
 
-    def of(self, whole: Operand) -> Operand:
+    def of(self, whole: View) -> View:
         """Its sequences and heads. An axis of size 1 serves them all."""
         start = [at if n > 1 else 0 for at, n in zip(self._start, whole.shape, strict=False)]
         sizes = map(min, self._counts, map(int.__sub__, whole.shape, start))
         return whole.window((*start, 0, 0), (*sizes, *whole.shape[2:]))
 
 
-def _grouped(each_head: Operand, shared: Operand) -> Operand:
+def _grouped(each_head: View, shared: View) -> View:
     """With the heads that share one of `shared` on an axis of their own."""
     batch, heads, *rest = each_head.shape
     return each_head.reshape(batch, shared.shape[1], heads // shared.shape[1], *rest)

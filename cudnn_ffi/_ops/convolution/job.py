@@ -11,7 +11,7 @@ from cudnn_ffi._descriptors.geometry import Geometry
 from cudnn_ffi._ops.separate.epilogue import Epilogue, per_channel
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.spec import preferred_layout
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 FORWARD, DATA, FILTER = "forward", "backward_data", "backward_filter"
 
@@ -21,9 +21,9 @@ class Job(NamedTuple):
 
     form: str
     geometry: Geometry
-    x: Operand
-    w: Operand
-    y: Operand
+    x: View
+    w: View
+    y: View
     accumulate: bool = False
     epilogue: Epilogue = Epilogue()
 
@@ -32,10 +32,10 @@ class Job(NamedTuple):
         return {FORWARD: "y", DATA: "x", FILTER: "w"}[self.form]
 
     @property
-    def result(self) -> Operand:
+    def result(self) -> View:
         return {"x": self.x, "w": self.w, "y": self.y}[self.result_name]
 
-    def writing_to(self, result: Operand) -> Job:
+    def writing_to(self, result: View) -> Job:
         return self._replace(**{self.result_name: result})  # type: ignore[arg-type]
 
     @property

@@ -24,7 +24,7 @@ from cudnn_ffi._planning.problem import Problem, Route
 from cudnn_ffi._planning.program import Program, plain_route
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like, preferred_layout
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Layer:
     transposed: bool
     activation: str | None
 
-    def job(self, result: str, x: Operand, w: Operand, y: Operand, accumulate: bool = False) -> Job:
+    def job(self, result: str, x: View, w: View, y: View, accumulate: bool = False) -> Job:
         """The job that computes the layer's "x", "w" or "y" side from the other two."""
         if self.transposed:
             form = {"y": DATA, "x": FORWARD, "w": FILTER}[result]
@@ -228,12 +228,12 @@ def _bias_of(dy: TensorSpec) -> TensorSpec:
     return TensorSpec(dy.shape[1], dy.dtype)
 
 
-def _gradient_before_activation(program: Program, activation: str | None) -> Operand:
+def _gradient_before_activation(program: Program, activation: str | None) -> View:
     dy = program["dy"]
     return before_activation(program, activation, dy, program.get("y"), preferred_layout(dy.spec))
 
 
-def _sum_per_channel(program: Program, dy: Operand, accumulate: bool, method: Method) -> None:
+def _sum_per_channel(program: Program, dy: View, accumulate: bool, method: Method) -> None:
     """Write the bias gradient."""
     layout, rank = preferred_layout(dy.spec), dy.spec.ndim
     with program.dense_result(program["dbias"], read=accumulate) as dbias:

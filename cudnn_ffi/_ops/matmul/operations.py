@@ -24,7 +24,7 @@ from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, c
 from cudnn_ffi._planning.program import Program, plain_route
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -48,7 +48,7 @@ class _Product(Problem):
 
 
 def _linear(
-    fused: bool, method: Method | None, program: Program, y: Operand, epilogue: Epilogue
+    fused: bool, method: Method | None, program: Program, y: View, epilogue: Epilogue
 ) -> None:
     if fused:
         return multiply(program, program["a"], program["b"], y, epilogue)
@@ -111,8 +111,8 @@ class MatmulBackward(_Product):
 
 
 def _before_activation(
-    program: Program, activation: str, dy: Operand, x: Operand, in_graph: bool
-) -> Operand:
+    program: Program, activation: str, dy: View, x: View, in_graph: bool
+) -> View:
     dx = program.scratch(dy.shape, dy.dtype)
     if in_graph:
         run_pointwise(program, f"{activation}_BWD".upper(), dy, x, dx)

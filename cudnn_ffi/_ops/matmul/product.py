@@ -14,14 +14,14 @@ from cudnn_ffi._ops.graph_staging import merged, with_rank
 from cudnn_ffi._ops.separate.epilogue import Epilogue
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 
 def multiply(
     program: Program,
-    a: Operand,
-    b: Operand,
-    c: Operand,
+    a: View,
+    b: View,
+    c: View,
     epilogue: Epilogue | None = None,
     method: Method | None = None,
 ) -> None:
@@ -66,7 +66,7 @@ def would_round(program: Program, dtype: str) -> bool:
     return is_exact and program.has_fault("matmul_rounds")
 
 
-def _as_convolution(program: Program, method: Method, a: Operand, b: Operand, c: Operand) -> None:
+def _as_convolution(program: Program, method: Method, a: View, b: View, c: View) -> None:
     """The rows of `a` are 1x1 filters for the columns of `b`, with one group for each matrix."""
     (count, m, k), n = a.shape, b.shape[2]
     w = program.dense(a).reshape(count * m, k, 1, 1)
@@ -78,8 +78,8 @@ def _as_convolution(program: Program, method: Method, a: Operand, b: Operand, c:
 
 @contextlib.contextmanager
 def _matrices(
-    program: Program, operand: Operand, *groups: Sequence[int], is_result: bool = False
-) -> Iterator[Operand]:
+    program: Program, operand: View, *groups: Sequence[int], is_result: bool = False
+) -> Iterator[View]:
     """The operand with each group of axes as one; a copy unless rows or columns have no gaps."""
     view = merged(operand, groups)
     if view and 1 in view.strides[1:] and view.spec.alignment == FULL_ALIGNMENT:

@@ -16,7 +16,7 @@ from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._planning.staging import BFLOAT16, MOST_ROWS, packed, sliced, staged
 from cudnn_ffi._tensors.dtypes import FLOATS
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _MOST_CHANNELS = 1024  # the fault "sampler_channels": a thread for each, in one block
 
 
-def _descriptor(program: Program, grid: Operand, channels: int = 1) -> SpatialTransformerDescriptor:
+def _descriptor(program: Program, grid: View, channels: int = 1) -> SpatialTransformerDescriptor:
     n, height, width, _ = grid.shape
     shape = n, channels, height, width
     return SpatialTransformerDescriptor(shape, grid.dtype, library=program.library)

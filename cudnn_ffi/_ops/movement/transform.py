@@ -18,7 +18,7 @@ from cudnn_ffi._planning.problem import Keywords, Problem, check_dtype
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import FLOATS
 from cudnn_ffi._tensors.spec import TensorSpec, layout_name, like, preferred_layout
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -69,7 +69,7 @@ class Transform(Problem):
     def legacy(self, program: Program) -> None:
         self.move(program, program["x"], program["y"])
 
-    def move(self, program: Program, x: Operand, y: Operand) -> None:
+    def move(self, program: Program, x: View, y: View) -> None:
         change = self.change
         if self.from_vectors:
             x, vectors = program.scratch(_merged(x.shape), x.dtype), x
@@ -85,7 +85,7 @@ class Transform(Problem):
             x = _as_vectors(x, self.vector)
         program.copy(x, y, self.alpha, self.beta)
 
-    def _rearrange(self, program: Program, x: Operand, y: Operand, layout: str) -> None:
+    def _rearrange(self, program: Program, x: View, y: View, layout: str) -> None:
         change = self.change
         before, after, factors, unfolds = change
         is_apart = any(before[:2] + after[:2]) and program.has_fault("transform_channels")
@@ -99,9 +99,7 @@ class Transform(Problem):
         self._call(program, first, x, between, layout)
         self._call(program, second, between, y, layout)
 
-    def _call(
-        self, program: Program, change: Rearrangement, x: Operand, y: Operand, layout: str
-    ) -> None:
+    def _call(self, program: Program, change: Rearrangement, x: View, y: View, layout: str) -> None:
         if _shifts(program, change):
             return _pad(program, x, y, change.pad_before)
         descriptor = TensorTransformDescriptor(
@@ -133,7 +131,7 @@ def _shifts(program: Program, change: Rearrangement) -> bool:
     return min(pads) < 0 < max(pads) and program.has_fault("transform_shift")
 
 
-def _pad(program: Program, x: Operand, y: Operand, before: Shape) -> None:
+def _pad(program: Program, x: View, y: View, before: Shape) -> None:
     skipped, start = ([max(sign * pad, 0) for pad in before] for sign in (-1, 1))
     axes = zip(x.shape, skipped, y.shape, start, strict=True)
     shared = [max(min(n - skip, m - at), 0) for n, skip, m, at in axes]
@@ -146,7 +144,7 @@ def _merged(shape: Shape) -> Shape:
     return shape[0], shape[1] * shape[-1], *shape[2:-1]
 
 
-def _as_vectors(x: Operand, width: int) -> Operand:
+def _as_vectors(x: View, width: int) -> View:
     (n, channels, *spatial), (row, step, *inner) = x.shape, x.strides
     return x.view((n, channels // width, *spatial, width), (row, step * width, *inner, step))
 

@@ -19,7 +19,7 @@ from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, c
 from cudnn_ffi._planning.program import Program, plain_route, unsupported
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -47,7 +47,7 @@ class _NormProblem(Problem):
     def routes(self) -> Sequence[Route]:
         return [Route("graph", self._lower), plain_route(self._separate, fused=False)]
 
-    def _matrices(self, staging: Staging) -> dict[str, Operand]:
+    def _matrices(self, staging: Staging) -> dict[str, View]:
         """Every norm is one of a matrix's rows."""
         columns = self.scale.size
         count = self.x.size // columns
@@ -68,7 +68,7 @@ class _NormProblem(Problem):
                 with program.temporaries():
                     self._execute(program, operands | dict(zip(per_row, parts, strict=True)))
 
-    def _execute(self, program: Program, operands: dict[str, Operand]) -> None:
+    def _execute(self, program: Program, operands: dict[str, View]) -> None:
         graph = Description()
         self._describe(graph, operands)
         program.execute(graph)
@@ -77,10 +77,10 @@ class _NormProblem(Problem):
         with Staging(program, self) as staging:
             self._compose(program, self._matrices(staging))
 
-    def _compose(self, program: Program, matrices: dict[str, Operand]) -> None:
+    def _compose(self, program: Program, matrices: dict[str, View]) -> None:
         raise NotImplementedError
 
-    def _describe(self, graph: Description, operands: dict[str, Operand]) -> None:
+    def _describe(self, graph: Description, operands: dict[str, View]) -> None:
         raise NotImplementedError
 
 
@@ -98,7 +98,7 @@ class Norm(_NormProblem):
         kept = _STATISTICS[self.kind] if self.training else ()
         return {"y": TensorSpec(self.x.shape, self.x.dtype), **dict.fromkeys(kept, statistic)}
 
-    def _execute(self, program: Program, operands: dict[str, Operand]) -> None:
+    def _execute(self, program: Program, operands: dict[str, View]) -> None:
         is_single = (self.kind, self.x.dtype) == ("layer_norm", "float32")
         if is_single and program.has_fault("one_pass_variance"):
             # A first pass is kept only for its mean, which is right.
@@ -110,13 +110,13 @@ class Norm(_NormProblem):
             operands |= {"x": algebra.op("add", x, mean, beta=-1.0), "mean": spare[1]}
         super()._execute(program, operands)
 
-    def _describe(self, graph: Description, operands: dict[str, Operand]) -> None:
+    def _describe(self, graph: Description, operands: dict[str, View]) -> None:
         values = {name: graph.tensor(each) for name, each in operands.items() if name != "y"}
         statistics = {role: values[name] for name, role in _ROLES.items() if name in values}
         inputs = values["x"], values["scale"], values.get("bias")
         graph.store(graph.norm(self.kind.upper(), *inputs, self.eps, **statistics), operands["y"])
 
-    def _compose(self, program: Program, matrices: dict[str, Operand]) -> None:
+    def _compose(self, program: Program, matrices: dict[str, View]) -> None:
         rows.normalise(program, matrices, self.eps, self.kind == "layer_norm")
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
@@ -141,14 +141,14 @@ class NormBackward(_NormProblem):
         gradients = {"dx": TensorSpec(self.x.shape, self.x.dtype), "dscale": parameter}
         return gradients | ({"dbias": parameter} if self.mean else {})
 
-    def _describe(self, graph: Description, operands: dict[str, Operand]) -> None:
+    def _describe(self, graph: Description, operands: dict[str, View]) -> None:
         if operands["x"].spec.size < self.x.size:  # dscale would need a sum over the slices
             unsupported("the gradient of a norm takes fewer than 2**31 elements")
         roles = _ROLES | {name: f"{name}desc" for name in ("x", "dx", "dy")}
         tensors = {roles.get(n, f"{n}_desc"): graph.tensor(each) for n, each in operands.items()}
         graph.add("norm_backward", mode=enums.BackendNormMode[self.kind.upper()], **tensors)
 
-    def _compose(self, program: Program, matrices: dict[str, Operand]) -> None:
+    def _compose(self, program: Program, matrices: dict[str, View]) -> None:
         rows.normalise_backward(program, matrices)
 
 

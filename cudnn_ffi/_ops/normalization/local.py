@@ -25,7 +25,7 @@ from cudnn_ffi._planning.staging import (
 )
 from cudnn_ffi._tensors.dtypes import HALVES
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -54,10 +54,10 @@ class _AcrossChannels(Algebra):
             "sqrt", squares, alpha=settings.alpha / settings.k, out=sliced(self._pairs, 1, 1, 1)
         )
 
-    def flat(self, dense: Operand) -> Operand:
+    def flat(self, dense: View) -> View:
         return dense.reshape(*self._shape)
 
-    def window_means(self, x: Operand, ahead: bool) -> Operand:
+    def window_means(self, x: View, ahead: bool) -> View:
         """An even window reaches further `ahead`, or else further back."""
         program, window, (n, _, channels, pixels) = self.program, self._settings.window, self._shape
         extra = 1 - window % 2
@@ -69,7 +69,7 @@ class _AcrossChannels(Algebra):
             program.call("cudnnPoolingForward", pooling, 1.0, source, 0.0, result)
         return sliced(means, 2, extra * ahead, channels)
 
-    def inverse_power(self, exponent: float) -> Operand:
+    def inverse_power(self, exponent: float) -> View:
         """The divisor to the power of -exponent: the norm of a pair's first."""
         program, pairs = self.program, self._pairs
         power = LRNDescriptor(2, alpha=2, beta=exponent, k=1, library=program.library)

@@ -17,7 +17,7 @@ from cudnn_ffi._planning.problem import RESERVE, UNSIZED_RESERVE, Keywords, Prob
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import BFLOAT16, check_like, staged
 from cudnn_ffi._tensors.spec import TensorSpec, like, memory_order
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -29,7 +29,7 @@ class _Call:
     workspace_size = 0
 
     def __init__(
-        self, target: Target, function: str, probability: float, state: Operand, *arguments: object
+        self, target: Target, function: str, probability: float, state: View, *arguments: object
     ) -> None:
         self.name = function
         self._target, self._probability = target, probability
@@ -46,12 +46,12 @@ class _Call:
 
 def _mask_size(program: Program) -> int:
     y = program["y"]
-    flat = Operand(TensorSpec((1, 1, 1, y.spec.size), "float32"), y.buffer)
+    flat = View(TensorSpec((1, 1, 1, y.spec.size), "float32"), y.buffer)
     return program.size("cudnnDropoutGetReserveSpaceSize", flat)
 
 
 def _apply(
-    program: Program, function: str, source: str, result: str, state: Operand, probability: float
+    program: Program, function: str, source: str, result: str, state: View, probability: float
 ) -> None:
     """Both passes order the mask as y is in memory, whatever the layout of the other arrays."""
     order, reserve = memory_order(program["y"].spec), program[RESERVE]

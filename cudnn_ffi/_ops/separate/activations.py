@@ -12,7 +12,7 @@ from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import merged, packed, pieces
 from cudnn_ffi._tensors.dtypes import HALVES
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 # A minimax fit: sigmoid(x * P(x**2)) is within 7e-8 of the normal distribution up to _REACH.
 _P = (
@@ -32,7 +32,7 @@ def has_kernel(program: Program, mode: str) -> bool:
 
 
 def activate(
-    program: Program, mode: str, x: Operand, y: Operand, coefficient: float | None = None
+    program: Program, mode: str, x: View, y: View, coefficient: float | None = None
 ) -> None:
     if has_kernel(program, mode):
         descriptor = ActivationDescriptor(mode, coefficient=coefficient, library=program.library)
@@ -53,10 +53,10 @@ def activate(
 def activate_backward(
     program: Program,
     mode: str,
-    y: Operand,
-    dy: Operand,
-    x: Operand,
-    dx: Operand,
+    y: View,
+    dy: View,
+    x: View,
+    dx: View,
     coefficient: float | None = None,
 ) -> None:
     """swish and gelu do not look at `y`."""
@@ -83,9 +83,9 @@ def activate_backward(
 def activate_backward_from_input(
     program: Program,
     mode: str,
-    dy: Operand,
-    x: Operand,
-    dx: Operand,
+    dy: View,
+    x: View,
+    dx: View,
     coefficient: float | None = None,
 ) -> None:
     """Where the result was not kept. The operands are row-major."""
@@ -97,12 +97,12 @@ def _beta(coefficient: float | None) -> float:
     return 1.0 if coefficient is None else coefficient
 
 
-def _clipped(algebra: Algebra, x: Operand) -> Operand:
+def _clipped(algebra: Algebra, x: View) -> View:
     x = algebra.op("min", x, algebra.constant(_REACH))
     return algebra.op("max", x, algebra.constant(-_REACH), out=x)
 
 
-def _normal_distribution(algebra: Algebra, x: Operand) -> Operand:
+def _normal_distribution(algebra: Algebra, x: View) -> View:
     square = algebra.op("mul", x, x)
     total = algebra.fill(algebra.scratch(x.shape), _P[-1])
     for coefficient in reversed(_P[:-1]):

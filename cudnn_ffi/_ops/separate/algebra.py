@@ -12,7 +12,7 @@ from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import copy, pieces, with_rank
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 _FAR_LEFT = 20.0
 
@@ -27,10 +27,10 @@ class Algebra:
         self.program = program
         self._model = model
 
-    def __getitem__(self, name: str) -> Operand:
+    def __getitem__(self, name: str) -> View:
         return with_rank(self.program[name], self._model.ndim)
 
-    def scratch(self, shape: Shape, dtype: str = "") -> Operand:
+    def scratch(self, shape: Shape, dtype: str = "") -> View:
         """With its axes in the model's memory order."""
         spec = like(self._model, shape, dtype)
         return self.program.scratch((spec.size,), spec.dtype).view(shape, spec.strides)
@@ -38,15 +38,15 @@ class Algebra:
     def op(
         self,
         op: str,
-        a: Operand,
-        b: Operand | None = None,
+        a: View,
+        b: View | None = None,
         alpha: float = 1.0,
         beta: float = 1.0,
         *,
-        out: Operand | None = None,
+        out: View | None = None,
         accumulate: bool = False,
         kind: type[OpTensorDescriptor] = OpTensorDescriptor,
-    ) -> Operand:
+    ) -> View:
         """op(alpha * a, beta * b)."""
         b = b or a
         out = out or self.scratch(tuple(map(max, a.shape, b.shape)))
@@ -61,46 +61,46 @@ class Algebra:
             )
         return out
 
-    def scale(self, x: Operand, factor: float, out: Operand | None = None) -> Operand:
+    def scale(self, x: View, factor: float, out: View | None = None) -> View:
         return copy(self.program, x, out or self.scratch(x.shape), factor)
 
-    def constant(self, value: float) -> Operand:
+    def constant(self, value: float) -> View:
         return self.fill(self.scratch((1,) * self._model.ndim), value)
 
-    def sigmoid(self, x: Operand, factor: float = 1.0) -> Operand:
+    def sigmoid(self, x: View, factor: float = 1.0) -> View:
         """factor * sigmoid(x), in place. `x` is from `scratch`."""
         descriptor = ActivationDescriptor("sigmoid", library=self.program.library)
         for (piece,) in pieces(x):
             self.program.call("cudnnActivationForward", descriptor, factor, piece, 0.0, piece)
         return x
 
-    def exp(self, x: Operand, factor: float = 1.0) -> Operand:
+    def exp(self, x: View, factor: float = 1.0) -> View:
         """factor * exp(x) in float32, for x up to about 0. Far to the left, a sigmoid is that."""
         shifted = self.op("add", x, self.constant(-_FAR_LEFT))
         return self.sigmoid(shifted, factor * math.exp(_FAR_LEFT))
 
-    def exceeds(self, a: Operand, b: Operand) -> Operand:
+    def exceeds(self, a: View, b: View) -> View:
         """1 where a > b, else 0. Both have the shape of the result."""
         return self._is_positive(self.op("add", a, b, beta=-1.0))
 
-    def reaches(self, a: Operand, b: Operand) -> Operand:
+    def reaches(self, a: View, b: View) -> View:
         """1 where a >= b, else 0. NaN does not, so it is not just the opposite of `exceeds`."""
         sizes = self.op("add", self.op("mul", a, a), self.op("mul", b, b))
         is_number = self._is_positive(self.op("add", sizes, self.constant(1), out=sizes))
         return self.op("add", is_number, self.exceeds(b, a), beta=-1.0)
 
-    def _is_positive(self, x: Operand) -> Operand:
+    def _is_positive(self, x: View) -> View:
         return self.where_positive(x, self.fill(self.scratch(x.shape), 1))
 
-    def fill(self, out: Operand, value: float) -> Operand:
+    def fill(self, out: View, value: float) -> View:
         for (piece,) in pieces(out):
             self.program.fill(piece, value)
         return out
 
-    def broadcast(self, x: Operand, out: Operand, factor: float = 1.0) -> Operand:
+    def broadcast(self, x: View, out: View, factor: float = 1.0) -> View:
         return self.op("add", self.fill(out, 0), x, beta=factor, out=out)
 
-    def where_positive(self, test: Operand, x: Operand) -> Operand:
+    def where_positive(self, test: View, x: View) -> View:
         """x where test > 0, else 0: the gradient of a ReLU. Both have the shape of the result."""
         relu = ActivationDescriptor("relu", library=self.program.library)
         out = self.scratch(x.shape)
@@ -108,12 +108,12 @@ class Algebra:
             self.program.call("cudnnActivationBackward", relu, 1.0, y, dy, y, 0.0, dx)
         return out
 
-    def times_sign(self, x: Operand, signed: Operand) -> Operand:
+    def times_sign(self, x: View, signed: View) -> View:
         negated = self.scale(signed, -1.0)
         positive, negative = (self.where_positive(test, x) for test in (signed, negated))
         return self.op("add", positive, negative, beta=-1.0)
 
-    def over_root(self, x: Operand, square: Operand) -> Operand:
+    def over_root(self, x: View, square: View) -> View:
         """x / sqrt(square), both of one shape. Batch norm is cuDNN's one way to divide float64."""
         program, wide = self.program, compute_dtype(x.dtype)
         out, variance = self.scratch(x.shape), self.scratch(x.shape, wide)
@@ -129,9 +129,9 @@ class Algebra:
             )
         return out
 
-    def divide(self, x: Operand, positive: Operand) -> Operand:
+    def divide(self, x: View, positive: View) -> View:
         return self.over_root(self.over_root(x, positive), positive)
 
-    def _like_scratch(self, x: Operand) -> Operand:
+    def _like_scratch(self, x: View) -> View:
         is_packed = x.spec == like(self._model, x.shape)
         return x if is_packed else self.scale(x, 1.0)

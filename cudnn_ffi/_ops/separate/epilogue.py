@@ -11,7 +11,7 @@ from cudnn_ffi._ops.separate.activations import activate, activate_backward, has
 from cudnn_ffi._ops.separate.nodes import run_pointwise
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.spec import preferred_layout
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 ACTIVATIONS = ("relu", "sigmoid", "tanh", "elu", "swish", "gelu")
 DIFFERENTIABLE_FROM_RESULT = ("relu", "sigmoid", "tanh", "elu")
@@ -26,12 +26,12 @@ def check_activation(activation: str | None, dtype: str) -> None:
         raise TypeError("activation='gelu' takes no float64: cuDNN computes it in float32")
 
 
-def per_channel(vector: Operand, rank: int, layout: str = "NCHW") -> Operand:
+def per_channel(vector: View, rank: int, layout: str = "NCHW") -> View:
     """A vector without gaps as a tensor of shape (1, C, 1, ...)."""
     return vector.reshape(1, *vector.shape, *[1] * (rank - 2), layout=layout)
 
 
-def apply_activation(program: Program, activation: str, x: Operand, y: Operand) -> None:
+def apply_activation(program: Program, activation: str, x: View, y: View) -> None:
     """By one call of either API if there is one. The operands are dense, in one layout."""
     if has_kernel(program, activation) or not program.may_compile or x.dtype == "float64":
         activate(program, activation, x, y)
@@ -42,8 +42,8 @@ def apply_activation(program: Program, activation: str, x: Operand, y: Operand) 
 class Epilogue(NamedTuple):
     """activation(y + bias + residual), of which any part may be None."""
 
-    bias: Operand | None = None
-    residual: Operand | None = None
+    bias: View | None = None
+    residual: View | None = None
     activation: str | None = None
 
     def extend(self, graph: Description, y: Value) -> Value:
@@ -53,7 +53,7 @@ class Epilogue(NamedTuple):
                 y = graph.pointwise("ADD", y, graph.tensor(addend))
         return graph.pointwise(f"{self.activation.upper()}_FWD", y) if self.activation else y
 
-    def apply(self, program: Program, y: Operand) -> None:
+    def apply(self, program: Program, y: View) -> None:
         """Apply it to a dense `y` in place, by separate calls."""
         layout = preferred_layout(y.spec)
         bias = self.bias and per_channel(program.dense(self.bias), y.spec.ndim, layout)
@@ -67,8 +67,8 @@ class Epilogue(NamedTuple):
 
 
 def before_activation(
-    program: Program, activation: str | None, dy: Operand, y: Operand | None, layout: str
-) -> Operand:
+    program: Program, activation: str | None, dy: View, y: View | None, layout: str
+) -> View:
     """The gradient before an activation, from the gradient and the result after it."""
     if activation is None or y is None:
         return dy

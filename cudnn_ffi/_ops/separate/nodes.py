@@ -8,7 +8,7 @@ from typing import Any
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._backend.faults import LONGEST_ROW
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 
 class _Formula:
@@ -91,7 +91,7 @@ def add_pointwise(
     return result.value
 
 
-def run_pointwise(program: Program, mode: str, *operands: Operand, **settings: Any) -> None:
+def run_pointwise(program: Program, mode: str, *operands: View, **settings: Any) -> None:
     """One pointwise node on dense operands of one layout. The last is the result."""
     program.library.require("runtime_fusion")
     rows, rest = divmod(operands[0].spec.size, LONGEST_ROW)

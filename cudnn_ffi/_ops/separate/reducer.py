@@ -9,7 +9,7 @@ from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import BFLOAT16, copy, merged, packed, sliced, with_rank
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.spec import TensorSpec, dense_strides, memory_order
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 # What leaves a reduction unchanged. It is also the result for no elements.
 IDENTITIES = {"sum": 0, "norm1": 0, "norm2": 0, "absmax": 0, "prod": 1, "prod_nonzero": 1}
@@ -22,12 +22,12 @@ _LONGEST_AXIS, _FOLD = 128, 32
 def reduce_into(
     program: Program,
     op: str,
-    x: Operand,
-    y: Operand,
-    indices: Operand | None = None,
+    x: View,
+    y: View,
+    indices: View | None = None,
     *,
     factor: float = 1.0,
-) -> Operand:
+) -> View:
     """factor * op over the axes where `y` has size 1. `indices` is shaped like `y`."""
     axes = [axis for axis in range(x.spec.ndim) if y.shape[axis] < x.shape[axis]]
     order = list(memory_order(x.spec))
@@ -45,7 +45,7 @@ def reduce_into(
 
 
 def _reduce_single(
-    program: Program, op: str, factor: float, x: Operand, y: Operand, indices: Operand | None = None
+    program: Program, op: str, factor: float, x: View, y: View, indices: View | None = None
 ) -> None:
     """With nothing to reduce, cuDNN has the fault "lone_reduction"."""
     if indices:
@@ -58,7 +58,7 @@ def _reduce_single(
         copy(program, x, y, factor)
 
 
-def _reduce_in_stages(program: Program, op: str, factor: float, x: Operand, y: Operand) -> None:
+def _reduce_in_stages(program: Program, op: str, factor: float, x: View, y: View) -> None:
     """cuDNN gives each of several results a few threads, so long axes are shortened first."""
     if op == "mean":
         op, factor = "sum", factor * y.spec.size / x.spec.size
@@ -68,7 +68,7 @@ def _reduce_in_stages(program: Program, op: str, factor: float, x: Operand, y: O
     _call(program, op, factor, x, y)
 
 
-def _folded(program: Program, op: str, x: Operand, axis: int) -> Operand:
+def _folded(program: Program, op: str, x: View, axis: int) -> View:
     """Partial results, each of _FOLD elements along `axis`. The last takes the remainder too."""
     before, (size, *after) = x.shape[:axis], x.shape[axis:]
     count, remainder = divmod(size, _FOLD)
@@ -83,7 +83,7 @@ def _folded(program: Program, op: str, x: Operand, axis: int) -> Operand:
     return partials
 
 
-def _call(program: Program, op: str, factor: float, *operands: Operand) -> None:
+def _call(program: Program, op: str, factor: float, *operands: View) -> None:
     """`operands` are x, y and perhaps indices."""
     dtype = operands[0].dtype
     descriptor = ReduceTensorDescriptor(

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import reduce_into
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
-Operands = Mapping[str, Operand]
+Operands = Mapping[str, View]
 """By the operation's names. Parameters are one row, and statistics one column."""
 
 
-def _mean(algebra: Algebra, x: Operand, out: Operand | None = None) -> Operand:
+def _mean(algebra: Algebra, x: View, out: View | None = None) -> View:
     return reduce_into(algebra.program, "mean", x, out or algebra.scratch((x.shape[0], 1)))
 
 

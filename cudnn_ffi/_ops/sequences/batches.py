@@ -10,7 +10,7 @@ from cudnn_ffi._descriptors.base import Descriptor
 from cudnn_ffi._descriptors.tensor import TensorDescriptor
 from cudnn_ffi._loader import Library
 from cudnn_ffi._tensors.spec import TensorSpec
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 HostInts: TypeAlias = Any
 """Integers in host memory: lists, tuples or NumPy arrays."""
@@ -42,7 +42,7 @@ def parse_lengths(lengths: object, steps: int, batch: int) -> tuple[int, ...] | 
     return counts if min(counts, default=steps) < steps else None
 
 
-def steps_first(operand: Operand, batch_first: bool = False) -> Operand:
+def steps_first(operand: View, batch_first: bool = False) -> View:
     """A view with the batch as the second of three axes."""
     if operand.spec.ndim == 2:
         return operand.unsqueeze(1)

@@ -22,7 +22,7 @@ from cudnn_ffi._planning.calls import Addresses, Launch, LegacyCall, Workspace
 from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -41,7 +41,7 @@ class _HostCall(LegacyCall):
 
 
 def _all_blanks(
-    program: Program, index: int, steps: int, x: Operand, y: Operand, dx: Operand | None
+    program: Program, index: int, steps: int, x: View, y: View, dx: View | None
 ) -> None:
     """The loss of sequence `index` as having no labels, which cuDNN gets wrong."""
     classes, step, mode = x.shape[2], x.strides[0], enums.SoftmaxMode.INSTANCE
@@ -63,7 +63,7 @@ def _all_blanks(
         program.copy(rows, dx.view(*own))
 
 
-def _clear_certain_steps(program: Program, raw: Operand, dx: Operand) -> None:
+def _clear_certain_steps(program: Program, raw: View, dx: View) -> None:
     """dx = raw * (1 - the sum of its step), which is the gradient of a softmax for a dy of 1."""
     program.fill(ones := program.scratch(raw.shape, raw.dtype), 1)
     rows = (
@@ -136,9 +136,7 @@ class CtcLoss(Problem):
                     if not count and program.has_fault("ctc_no_labels"):
                         _all_blanks(program, index, self.lengths[index], x, y, dx)
 
-    def _call(
-        self, program: Program, algorithm: Any, x: Operand, y: Operand, dx: Operand | None
-    ) -> None:
+    def _call(self, program: Program, algorithm: Any, x: View, y: View, dx: View | None) -> None:
         library, variant = program.library, algorithm.name.lower()
         longest = max(self._most_labels(), _LEAST_ROOM * program.has_fault("ctc_few_labels"))
         loss = CTCLossDescriptor(x.dtype, max_label_length=longest, library=library)
@@ -159,7 +157,7 @@ class CtcLoss(Problem):
         assert isinstance(self.labels, TensorSpec)
         return min(self.labels.size, FEW_LABELS)
 
-    def _on_gpu(self, program: Program, name: str) -> Operand:
+    def _on_gpu(self, program: Program, name: str) -> View:
         counts = getattr(self, name)
         if isinstance(counts, TensorSpec) and counts.size:
             return program.dense(program[name])

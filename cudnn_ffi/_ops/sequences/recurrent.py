@@ -32,7 +32,7 @@ from cudnn_ffi._planning.search import Search
 from cudnn_ffi._planning.staging import BFLOAT16
 from cudnn_ffi._tensors.dtypes import HALVES, Floats
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, like
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -107,7 +107,7 @@ class Run:
         )
 
     @contextlib.contextmanager
-    def operands(self, program: Program, problem: Problem) -> Iterator[dict[str, Operand]]:
+    def operands(self, program: Program, problem: Problem) -> Iterator[dict[str, View]]:
         """Dense stand-ins for the arrays of numbers, with zeros where cuDNN needs them."""
         staged, inputs = {}, problem.inputs()
         narrow = BFLOAT16 if program.has_fault("rnn_bfloat16") else ()
@@ -133,7 +133,7 @@ class Run:
             if makes_up and "dw" in staged:
                 self._scale_after_dropout(program, staged["dw"])
 
-    def _scale_after_dropout(self, program: Program, w: Operand) -> Operand:
+    def _scale_after_dropout(self, program: Program, w: View) -> View:
         """Scale up, in place, the matrices that take what dropout has kept."""
         start = 0
         for name, shape in self.model._parameters():

@@ -13,11 +13,11 @@ from cudnn_ffi._ops.sequences.batches import describe_3d
 from cudnn_ffi._planning.calls import Addresses, Launch, LegacyCall, Workspace
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.dtypes import DATA_TYPES
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 DROPOUT_STATE = "dropout_state"
 
-Operands = Mapping[str, Operand]
+Operands = Mapping[str, View]
 """Dense operands, steps first, by name. cuDNN takes a state that is absent as zeros."""
 
 Describe = Callable[..., RNNDescriptor]

@@ -15,7 +15,7 @@ from cudnn_ffi._planning.problem import RESERVE, Problem, Route
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class BatchNormBackward(Problem):
             method(program, self.eps, x, dy, *parameters, *gradients)
 
 
-def _legacy_gradients(program: Program, eps: float, *operands: Operand) -> None:
+def _legacy_gradients(program: Program, eps: float, *operands: View) -> None:
     x, dy, scale, mean, inv_std, dx, dscale, dbias = operands
     program.call(
         "cudnnBatchNormalizationBackward",
@@ -106,7 +106,7 @@ def _legacy_gradients(program: Program, eps: float, *operands: Operand) -> None:
     )
 
 
-def _graph_gradients(program: Program, eps: float, *operands: Operand) -> None:
+def _graph_gradients(program: Program, eps: float, *operands: View) -> None:
     program.avoid("batch_norm_graph")
     graph = Description()
     _add_backward(graph, *map(graph.tensor, operands))

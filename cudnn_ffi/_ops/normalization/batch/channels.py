@@ -11,7 +11,7 @@ from cudnn_ffi._descriptors.activation import ActivationDescriptor
 from cudnn_ffi._planning.problem import RESERVE
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.spec import TensorSpec, has_layout, preferred_layout
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 
 class Staging:
@@ -27,21 +27,21 @@ class Staging:
         self.shape = x.shape[0], self.channels, pixels // width, width
         self.staged_layout = "NHWC" if pixels == 1 else self.layout
 
-    def _flat(self, dense: Operand) -> Operand:
+    def _flat(self, dense: View) -> View:
         strides = TensorSpec(self.shape, dense.dtype, layout=self.staged_layout).strides
         return dense.view(self.shape, strides)
 
-    def data(self, operand: Operand) -> Operand:
+    def data(self, operand: View) -> View:
         return self._flat(self.program.dense(operand, self.layout))
 
-    def _per_channel(self, dense: Operand) -> Operand:
+    def _per_channel(self, dense: View) -> View:
         strides = TensorSpec((1, self.channels, 1, 1), "int8", layout=self.staged_layout).strides
         return dense.view((1, self.channels, 1, 1), strides)
 
-    def parameter(self, name: str) -> Operand:
+    def parameter(self, name: str) -> View:
         return self._per_channel(self.program.dense(self.program[name]))
 
-    def spare_parameter(self) -> Operand:
+    def spare_parameter(self) -> View:
         self.program.fill(spare := self.program.scratch([self.channels], "float32"), 0)
         return self._per_channel(spare)
 
@@ -77,13 +77,13 @@ class Staging:
         descriptor = ActivationDescriptor(activation, library=self.program.library)
         return mode, ops.BN_ADD_ACTIVATION if has_residual else ops.BN_ACTIVATION, descriptor
 
-    def mask(self) -> tuple[Operand, int]:
+    def mask(self) -> tuple[View, int]:
         """The reserve as a graph has it, a bit for each positive result, and its size in bytes.
 
         That size is odd, which tells it from the legacy API's reserve.
         """
         spec = TensorSpec(self.shape, "bool", layout=self.staged_layout)
-        return Operand(spec, RESERVE), -(-spec.size // 128) * 16 + 1
+        return View(spec, RESERVE), -(-spec.size // 128) * 16 + 1
 
-    def reserve_size(self, fusion: tuple[Any, Any, Any], x: Operand) -> int:
+    def reserve_size(self, fusion: tuple[Any, Any, Any], x: View) -> int:
         return self.program.size("cudnnGetBatchNormalizationTrainingExReserveSpaceSize", *fusion, x)

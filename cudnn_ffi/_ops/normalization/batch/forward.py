@@ -17,7 +17,7 @@ from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import MOST_ROWS
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.view import Operand
+from cudnn_ffi._tensors.view import View
 
 _RUNNING = "running_mean", "running_var"
 
@@ -97,7 +97,7 @@ class BatchNorm(Problem):
                 epilogue.apply(program, y)
 
     def _train(
-        self, graph: Description, x: Value, scale: Value, bias: Value, statistics: list[Operand]
+        self, graph: Description, x: Value, scale: Value, bias: Value, statistics: list[View]
     ) -> Value:
         *running, mean, inv_std = statistics
         places = {"mean_desc": mean, "inv_variance_desc": inv_std}
