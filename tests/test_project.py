@@ -1,6 +1,7 @@
 """What holds for the project as a whole: its layers, its public surface and its manual."""
 
 import ast
+import graphlib
 import inspect
 import re
 import subprocess
@@ -20,16 +21,20 @@ LAYERS += ["_backend", "_planning", "_calling", "_ops", "_graph"]
 LAYERS += ["__init__", "_verify", "_cli", "__main__"]
 
 
-def imported_layers(path):
+def imported(path):
     package = path.relative_to(ROOT).parent.parts
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, (ast.Import, ast.ImportFrom)):
             level, module = getattr(node, "level", 0), getattr(node, "module", None)
             start = package[: len(package) + 1 - level] if level else ()
             for alias in node.names:
-                top, *rest = ".".join(filter(None, (*start, module, alias.name))).split(".")
-                if top == "cudnn_ffi":
-                    yield rest[0] if rest and rest[0] in LAYERS else "__init__"
+                yield ".".join(filter(None, (*start, module, alias.name)))
+
+
+def imported_layers(path):
+    for top, *rest in (name.split(".") for name in imported(path)):
+        if top == "cudnn_ffi":
+            yield rest[0] if rest and rest[0] in LAYERS else "__init__"
 
 
 def test_imports_point_down():
@@ -40,6 +45,17 @@ def test_imports_point_down():
         if LAYERS.index(layer) > LAYERS.index(Path(path.relative_to(ROOT).parts[1]).stem)
     ]
     assert not upward
+
+
+def test_no_modules_import_each_other():
+    """Not even for type checkers, or inside a function."""
+    paths = ROOT.glob("cudnn_ffi/_*/**/*.py")
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in paths}
+    needs = {
+        name: {each for dotted in imported(path) for each in (dotted, dotted.rpartition(".")[0])}
+        for name, path in modules.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) > len(modules)
 
 
 def test_only_the_loader_compares_versions():

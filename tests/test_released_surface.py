@@ -17,7 +17,7 @@ import cudnn_ffi as cudnn
 from cudnn_ffi._cli import main
 from cudnn_ffi._loader import catalog
 from cudnn_ffi._loader.features import FEATURES
-from cudnn_ffi._planning.problem import Keywords
+from cudnn_ffi._planning.options import Keywords
 
 DATA = Path(__file__).parent / "data"
 
@@ -43,7 +43,7 @@ def members(name, value):
     for member in {each for base in ours for each in vars(base)}:
         is_method = inspect.isroutine(getattr(value, member, None))
         is_special = is_method and re.fullmatch(
-            r"__(?!init|new|post_|subclass|annotate)\w+__", member
+            r"__(?!init|new|reduce|post_|subclass|annotate)\w+__", member
         )
         if is_special or not member.startswith("_"):
             yield f"{name}.{member}"

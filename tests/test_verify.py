@@ -13,7 +13,7 @@ from cudnn_ffi._calling import operation as operations
 from cudnn_ffi._cli import doctor, main
 from cudnn_ffi._graph import graph as graphs
 from cudnn_ffi._planning import trial
-from cudnn_ffi._planning.problem import RESERVE
+from cudnn_ffi._planning.program import RESERVE
 from cudnn_ffi._verify import running, session
 from cudnn_ffi._verify.case import Call, Case
 from cudnn_ffi._verify.families import (

@@ -12,7 +12,6 @@ from hypothesis.extra.numpy import array_shapes
 from cudnn_ffi import TensorSpec
 from cudnn_ffi._calling.overlap import check_overlap
 from cudnn_ffi._cuda import arrays
-from cudnn_ffi._ops.graph_staging import merged
 from cudnn_ffi._planning.calls import Addresses
 from cudnn_ffi._tensors.spec import has_layout, is_dense, like
 from cudnn_ffi._tensors.view import View
@@ -180,7 +179,7 @@ def test_views_inside_a_plan(view, data):
         steps = [
             (operand.permute(order), view.transpose(order)),
             (operand.window(starts, block.shape), block),
-            (operand.rows(starts[0], len(block)), view[starts[0] :]),
+            (operand.sliced(0, starts[0], len(block)), view[starts[0] :]),
             (operand.unsqueeze(axis), np.expand_dims(view, axis)),
             (operand.tidy(), view),
         ]
@@ -196,7 +195,7 @@ def test_views_inside_a_plan(view, data):
 def test_axes_merge_exactly_where_numpy_needs_no_copy(view, data):
     cut = data.draw(st.integers(0, view.ndim))
     groups = range(cut), range(cut, view.ndim)
-    matrix = merged(View(spec_like(view), "x"), groups)
+    matrix = View(spec_like(view), "x").grouped(groups)
     expected = view.reshape(int(np.prod(view.shape[:cut])), -1)
     assert (matrix is not None) == np.shares_memory(expected, view)
     assert not matrix or np.array_equal(of_spec(view.ctypes.data, matrix.spec), of_view(expected))

@@ -208,6 +208,12 @@ class Description:
         )
         return y
 
+    def norm_backward(self, mode: str, **tensors: Value) -> None:
+        """`tensors` are x, dy, scale, mean if it has one, inv_std, and the gradients."""
+        roles = {"inv_std": "inv_variance_desc"} | {n: f"{n}desc" for n in ("x", "dx", "dy")}
+        attributes = {roles.get(name, f"{name}_desc"): value for name, value in tensors.items()}
+        self.add("norm_backward", mode=enums.BackendNormMode[mode], **attributes)
+
     def bound_values(self) -> Iterator[Value]:
         """The values that need an address when the graph runs."""
         return (value for value in self.values if value.place or value.constant is not None)

@@ -19,7 +19,8 @@ from cudnn_ffi._cuda.ordering import choose_stream, minding_captures, watch_stre
 from cudnn_ffi._cuda.site import Site, current_site, local
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM, is_captured, stream_handle
 from cudnn_ffi._planning.executable import Executable
-from cudnn_ffi._planning.problem import RESERVE, Problem, Request
+from cudnn_ffi._planning.problem import Problem, Request
+from cudnn_ffi._planning.program import RESERVE
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
 
 _UNSEEN: Any = object()
@@ -73,7 +74,7 @@ class Launcher:
                     parts.append(kind.glance(value))
                 else:
                     parts.append(value if type(value) in _EXACT else _exact(value))
-            repeat = site.repeats.get(key := tuple(parts))
+            repeat = site.repeats[key := tuple(parts)]
         except (KeyError, TypeError):  # a new type, or an argument that cannot be hashed
             key = repeat = None
         if repeat and not site.probe() and site.probed.value == site.identity:
@@ -99,14 +100,14 @@ class Launcher:
             if shortcut.fresh:
                 shortcut.allocate(arrays, pointers)
             chosen = stream or DEFAULT_STREAM
-            launches = shortcut.launches.get((chosen, *pointers))
+            launches = shortcut.launches[(chosen, *pointers)]
             (launches or shortcut.bind(site, pointers, chosen)).run()
         else:
             shortcut.run(site, arrays, pointers, stream)
         if repeat_key and shortcut.is_repeatable and site.recording is None:
             operands = shortcut.operands(arrays)
             chosen, others = choose_stream(operands, stream)
-            if not others and (launches := shortcut.launches.get((chosen, *pointers))):
+            if not others and (launches := shortcut.launches[(chosen, *pointers)]):
                 site.repeats[repeat_key] = launches, watch_streams(operands, chosen)
         return shortcut.result(arrays)
 
@@ -130,8 +131,9 @@ class Launcher:
         site = local.site
         if site is not None and not site.probe() and site.probed.value == site.identity:
             try:
-                return site, site.shortcuts[tuple(key)], arrays, pointers
-            except (KeyError, TypeError):
+                if shortcut := site.shortcuts[tuple(key)]:
+                    return site, shortcut, arrays, pointers
+            except TypeError:
                 pass
         site, shortcut = self._prepare(_hashable(key), args, kwargs, out, pointers, stream)
         return site, shortcut, arrays, pointers
@@ -146,8 +148,8 @@ class Launcher:
         stream: int | None,
     ) -> tuple[Site, Shortcut]:
         # Without a site, arguments are checked first: their errors should not need a GPU.
-        if local.site is not None and key in (site := current_site()).shortcuts:
-            return site, site.shortcuts[key]
+        if local.site is not None and (known := (site := current_site()).shortcuts[key]):
+            return site, known
         arguments = self._name_arguments(args, kwargs)
         request = self._request_for(arguments, out)
         outputs = name_outputs(request.problem, out)

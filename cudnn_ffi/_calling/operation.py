@@ -13,7 +13,9 @@ from cudnn_ffi._cuda.arrays import kind_of, spec_of
 from cudnn_ffi._cuda.site import Site
 from cudnn_ffi._planning import planner
 from cudnn_ffi._planning.executable import Executable
-from cudnn_ffi._planning.problem import RESERVE, Keywords, Options, Problem, Request, check_spec
+from cudnn_ffi._planning.options import Keywords, Options
+from cudnn_ffi._planning.problem import Problem, Request, check_spec
+from cudnn_ffi._planning.program import RESERVE
 from cudnn_ffi._tensors.spec import TensorSpec, has_layout
 
 _Parameters = ParamSpec("_Parameters")

@@ -14,7 +14,8 @@ from cudnn_ffi._cuda.ordering import minding_captures
 from cudnn_ffi._cuda.site import Site, current_site
 from cudnn_ffi._planning import planner
 from cudnn_ffi._planning.executable import Executable
-from cudnn_ffi._planning.problem import RESERVE, Request
+from cudnn_ffi._planning.problem import Request
+from cudnn_ffi._planning.program import RESERVE
 from cudnn_ffi._tensors.spec import TensorSpec, like
 
 
@@ -147,7 +148,6 @@ class Plan(Launcher):
         target = planner.target_at(site, request)
         if target == self._executable.target:
             return self._executable
-        if self not in site.executables:
-            site.executables[self] = planner.rebuilt_at(site, self._executable)
-        executable: Executable = site.executables[self]
-        return executable
+        twin = site.executables[self] or planner.rebuilt_at(site, self._executable)
+        site.executables[self] = twin
+        return twin

@@ -10,10 +10,11 @@ from typing import Any
 from cudnn_ffi._calling.overlap import check_overlap
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.arrays import Array, Kind, kind_of
+from cudnn_ffi._cuda.cache import Cache
 from cudnn_ffi._cuda.memory import check_reachable
 from cudnn_ffi._cuda.ordering import Operands, captured_among, choose_stream, run_in_order
 from cudnn_ffi._cuda.recorded import Capture, foreign_capture
-from cudnn_ffi._cuda.site import BoundedDict, Site
+from cudnn_ffi._cuda.site import Site
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM, check_stream
 from cudnn_ffi._planning.executable import Executable, Launches
 from cudnn_ffi._tensors.spec import is_dense
@@ -49,7 +50,7 @@ class Shortcut:
         self.result_type = _result_type(results) if len(results) > 1 else None
         is_quick = all(type(kind).glance is not Kind.glance for kind in self.kinds)
         self.is_repeatable = is_quick and not self.fresh and self.result_type is None
-        self.launches: BoundedDict[tuple[int, ...], Launches] = BoundedDict(64)
+        self.launches: Cache[tuple[int, ...], Launches] = Cache(128)
 
     def allocate(self, arrays: list[Array], pointers: list[int]) -> None:
         """Append the results that the caller gave no `out` for."""
@@ -73,9 +74,8 @@ class Shortcut:
         if stream != DEFAULT_STREAM:
             check_stream(stream, site.context)
         workspace = site.workspace(stream, self.executable.workspace_size)
-        launches = self.launches[(stream, *pointers)] = self.executable.bind(
-            named, workspace, stream
-        )
+        launches = self.executable.bind(named, workspace, stream)
+        self.launches[(stream, *pointers)] = launches
         return launches
 
     def _checked(self, site: Site, pointers: list[int]) -> dict[str, int]:
@@ -99,7 +99,7 @@ class Shortcut:
                 capture = foreign_capture(site.context, chosen)
                 return self._record(site, capture, arrays, pointers, stream)
         self.allocate(arrays, pointers)
-        launches = self.launches.get((chosen, *pointers)) or self.bind(site, pointers, chosen)
+        launches = self.launches[(chosen, *pointers)] or self.bind(site, pointers, chosen)
         run_in_order(site, operands, chosen, others, launches.run)
 
     def _record(
@@ -113,8 +113,7 @@ class Shortcut:
         self.allocate(arrays, pointers)
         capture.admit(self.operands(arrays), requested)
         named, executable = self._checked(site, pointers), self.executable
-        launches = executable.bind(
-            named, capture.workspace(executable.workspace_size), capture.stream
-        )
+        workspace = capture.workspace(executable.workspace_size)
+        launches = executable.bind(named, workspace, capture.stream)
         capture.kept.append(launches)
         launches.run()

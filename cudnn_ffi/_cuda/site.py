@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from typing import Any, TypeVar
+from typing import Any
 
+from cudnn_ffi._cuda.cache import Cache
 from cudnn_ffi._cuda.context import Context, context_probe, current_context
 from cudnn_ffi._cuda.devices import capability_of, describe_device
 from cudnn_ffi._cuda.finalizer import Finalizer
@@ -17,20 +18,6 @@ from cudnn_ffi._loader import AllocFailedError, Library, NotSupportedError, Stat
 from cudnn_ffi._loader.gpus import generation_problem
 
 _UNKNOWN_STREAM = -1
-_Key = TypeVar("_Key")
-_Value = TypeVar("_Value")
-
-
-class BoundedDict(dict[_Key, _Value]):
-    """Forgets its oldest entry when full. Reading stays as fast as a plain dict's."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-
-    def __setitem__(self, key: _Key, value: _Value) -> None:
-        if len(self) >= self._limit and key not in self:
-            del self[next(iter(self))]
-        super().__setitem__(key, value)
 
 
 class Handle:
@@ -80,13 +67,13 @@ class Site:
         try:
             inherited = context.left_by_threads.pop()
         except IndexError:
-            inherited = {}, BoundedDict(512)
+            inherited = {}, Cache(1024)
         Finalizer(self, functools.partial(context.left_by_threads.append, inherited))
         self.handles: dict[Library, Handle] = inherited[0]
-        self.executables: BoundedDict[Any, Any] = inherited[1]
-        self.shortcuts: BoundedDict[Any, Any] = BoundedDict(1024)
-        self.repeats: BoundedDict[Any, Any] = BoundedDict(1024)
-        self._workspaces: BoundedDict[int, Memory] = BoundedDict(32)
+        self.executables: Cache[Any, Any] = inherited[1]
+        self.shortcuts: Cache[Any, Any] = Cache(2048)
+        self.repeats: Cache[Any, Any] = Cache(2048)
+        self._workspaces: Cache[int, Memory] = Cache(64)
 
     @property
     def may_wait(self) -> bool:
@@ -110,22 +97,22 @@ class Site:
         """Scratch memory that all work on `stream` shares."""
         if not size:
             return Memory(self.context, 0)
-        current = self._workspaces.get(stream)
-        if current is None or current.size < size:
-            del current
-            self._workspaces.pop(stream, None)
+        workspace = self._workspaces[stream]
+        if workspace is None or workspace.size < size:
+            workspace = self._workspaces[stream] = None
             self._forget_launches()
             try:
-                self._workspaces[stream] = Memory(self.context, size)
+                workspace = Memory(self.context, size)
             except AllocFailedError:
                 self._workspaces.clear()
-                self._workspaces[stream] = Memory(self.context, size)
-        return self._workspaces[stream]
+                workspace = Memory(self.context, size)
+            self._workspaces[stream] = workspace
+        return workspace
 
     def _forget_launches(self) -> None:
         """Prepared launches keep their workspace alive, also one that has been replaced."""
         self.repeats.clear()
-        for shortcut in self.shortcuts.values():
+        for shortcut in self.shortcuts.all_values():
             shortcut.launches.clear()
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from cudnn_ffi._ops.graph_staging import merged, with_rank
 from cudnn_ffi._tensors.spec import has_layout, memory_order, preferred_layout
 from cudnn_ffi._tensors.view import View
 
@@ -61,7 +60,7 @@ def _in_rows(vector: View) -> View:
 
 def _of_one_rank(tensors: Sequence[View]) -> list[View]:
     rank = max(3, *(each.spec.ndim for each in tensors))
-    return [with_rank(each, rank) for each in tensors]
+    return [each.with_rank(rank).tidy() for each in tensors]
 
 
 def _in_layout(tensor: View, layout: str) -> View:
@@ -75,5 +74,5 @@ def _merged(tensors: Sequence[View], groups: _Groups) -> list[View] | None:
         extents = {tuple(each.shape[axis] for axis in group) for each in tensors}
         if len(group) > 1 and len(extents - {(1,) * len(group)}) > 1:
             return None
-    views = [view for each in tensors if (view := merged(each, groups))]
+    views = [view for each in tensors if (view := each.grouped(groups))]
     return views if len(views) == len(tensors) else None

@@ -18,7 +18,6 @@ from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._graph.arrangement import as_images, as_matrices, as_pixels
 from cudnn_ffi._graph.term import NORMS, POOLS, PRODUCTS, Term, as_bytes
 from cudnn_ffi._graph.unfused import has_legacy_form, run_terms
-from cudnn_ffi._ops.graph_staging import with_rank
 from cudnn_ffi._ops.matmul.product import would_round
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.nodes import add_pointwise
@@ -86,7 +85,7 @@ class Fusion(Problem):
         terms, copies = _at_full_size(self.terms, program.has_fault("narrow_fusion")), {}
         for old, new in zip(self.terms, terms, strict=True):
             if old.kind == "input" and new != old:
-                source = with_rank(as_bytes(program[old.name]), new.spec.ndim)
+                source = as_bytes(program[old.name]).with_rank(new.spec.ndim).tidy()
                 if source.dtype == "int8":
                     unsupported("bools are not broadcast")
                 copies[old.name] = full = program.scratch(new.spec.shape, source.dtype, layout)
@@ -126,7 +125,8 @@ class Fusion(Problem):
             tensors = []
             for term in self.terms:
                 stored = copies.get(term.name) or program.get(buffers.get(term.name, term.name))
-                tensor = with_rank(as_bytes(stored) if stored else View(term.spec, ""), rank)
+                tensor = as_bytes(stored) if stored else View(term.spec, "")
+                tensor = tensor.with_rank(rank).tidy()
                 if layout and term.name in buffers:
                     tensor = stack.enter_context(program.dense_result(tensor, layout))
                 elif layout and stored:

@@ -17,11 +17,12 @@ from cudnn_ffi._descriptors.geometry import Geometry, Padding, Shape
 from cudnn_ffi._graph import modes
 from cudnn_ffi._graph.fusion import Fusion
 from cudnn_ffi._graph.term import Term
-from cudnn_ffi._ops.graph_staging import GRAPH_FLOATS, with_rank
 from cudnn_ffi._ops.matmul.operations import product_shape
 from cudnn_ffi._ops.normalization.layer import check_norm
-from cudnn_ffi._planning.problem import RESERVE, Keywords, check_dtype
-from cudnn_ffi._tensors.dtypes import dtype_name
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import check_dtype
+from cudnn_ffi._planning.program import RESERVE
+from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, dtype_name
 from cudnn_ffi._tensors.spec import TensorSpec, like, preferred_layout
 from cudnn_ffi._tensors.view import View
 
@@ -319,4 +320,4 @@ def _broadcast(specs: Sequence[TensorSpec], dtype: str) -> TensorSpec:
     except ValueError:
         raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
     widest = max(specs, key=lambda spec: spec.size)
-    return like(with_rank(View(widest, ""), len(shape)).spec, shape, dtype)
+    return like(View(widest, "").with_rank(len(shape)).tidy().spec, shape, dtype)

@@ -11,7 +11,6 @@ from cudnn_ffi._descriptors.pooling import PoolingDescriptor
 from cudnn_ffi._graph.term import NORMS, POOLS, PRODUCTS, Term, as_bytes
 from cudnn_ffi._ops.convolution.job import FORWARD, Job, convolve
 from cudnn_ffi._ops.convolution.methods import in_plainest
-from cudnn_ffi._ops.graph_staging import with_rank
 from cudnn_ffi._ops.matmul.product import multiply
 from cudnn_ffi._ops.separate import rows
 from cudnn_ffi._ops.separate.activations import activate, activate_backward_from_input
@@ -90,7 +89,7 @@ def _compute(algebra: Algebra, term: Term, inputs: list[View]) -> View:
     if term.kind == "astype":
         return _rounded(program, x, term.spec.dtype)
     if term.kind == "pointwise":
-        full = (with_rank(each, len(shape)) for each in inputs)
+        full = (each.with_rank(len(shape)).tidy() for each in inputs)
         inputs = [
             o if o.shape == shape else algebra.broadcast(o, algebra.scratch(shape)) for o in full
         ]

@@ -1,8 +1,10 @@
 """Choose a copy of cuDNN and load it, once."""
 
+import copyreg
 import os
 import threading
 from pathlib import Path
+from typing import Any
 
 from . import fixes, gpus, restriction, search, system
 from .errors import LibraryLoadError, LibraryNotFoundError
@@ -40,6 +42,15 @@ def load(path: Location | None = None, *, version: VersionRequest | None = None)
         return _default
     with _lock:
         return _choose(path, version)
+
+
+def _reduced(library: Library) -> tuple[Any, ...]:
+    if library is library._whole:
+        return load, (library.path,)
+    return Library.restricted, (library._whole, library.version, *library._restriction.hidden)
+
+
+copyreg.pickle(Library, _reduced)
 
 
 def _as_restricted(library: Library) -> Library:

@@ -74,17 +74,10 @@ class Library:
         """
         from . import log  # It imports logging, which is slow.
 
-        log.forward(self._whole, level, limit)
+        log.forward(self.ffi, self._whole.checked, level, limit)
 
     def __repr__(self) -> str:
         return f"<{self._title} at {self.path}>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from .dispatch import load
-
-        if self is self._whole:
-            return load, (self.path,)
-        return Library.restricted, (self._whole, self.version, *self._restriction.hidden)
 
     @property
     def _title(self) -> str:

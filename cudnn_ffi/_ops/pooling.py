@@ -13,9 +13,10 @@ from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.geometry import Geometry, Shape
 from cudnn_ffi._descriptors.pooling import MAX_AXES, PoolingDescriptor, Window
-from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, check_spec
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._planning.staging import BFLOAT16, MOST_ROWS, staged, with_rank
+from cudnn_ffi._planning.staging import BFLOAT16, MOST_ROWS, staged
 from cudnn_ffi._tensors.spec import TensorSpec, like, preferred_layout
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class _Pooling:
         model, rank = program[output].spec, len(self.window.size) + 2
         layout = preferred_layout(model) if model.ndim == rank else "NCHW"
         with staged(program, inputs, output, layout=layout, widen=widen) as operands:
-            full = [operand and with_rank(operand, rank) for operand in operands]
+            full = [operand and operand.with_rank(rank) for operand in operands]
             if layout == "NCHW" and full[-1].shape[1] > MOST_ROWS:  # channels have a grid axis too
                 full = [
                     each and each.reshape(math.prod(each.shape[:2]), 1, *each.shape[2:])

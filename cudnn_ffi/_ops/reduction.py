@@ -16,7 +16,8 @@ from cudnn_ffi._descriptors.arithmetic import REDUCTIONS, SELECTIONS, check_indi
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import IDENTITIES, reduce_into
-from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, check_spec
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import checked_axis
 from cudnn_ffi._tensors.spec import TensorSpec, is_dense, like

@@ -61,14 +61,14 @@ def c_arguments(target: Target, function: str, arguments: Sequence[object]) -> l
 
     The cuDNN handle is implied. A `View` gives its descriptor, its address, or both where one
     follows the other; None does the same with NULL. A float that is passed by address takes the
-    type that cuDNN scales the first operand's data with.
+    type that cuDNN scales the first operand's data with; indices are no data.
     """
     library = target.library
     ffi = library.ffi
     address, size, handle = map(ffi.typeof, ("void *", "size_t", "cudnnHandle_t"))
     tensor, filter_ = map(ffi.typeof, ("cudnnTensorDescriptor_t", "cudnnFilterDescriptor_t"))
     parameters = [*ffi.typeof(getattr(library.raw, function)).args, None]
-    dtype = next((each.dtype for each in arguments if isinstance(each, View)), "")
+    dtype = next((a.dtype for a in arguments if isinstance(a, View) and a.dtype != "int32"), "")
     spelled: list[Any] = [target.handle_pointer] if parameters[0] is handle else []
     for argument in arguments:
         parameter, following = parameters[len(spelled) : len(spelled) + 2]

@@ -32,15 +32,14 @@ def search_for(request: Request) -> Search:
 
 def executable_at(site: Site, request: Request) -> Executable:
     exactly = request, repr(request.problem)  # which tells -0.0 from 0.0
-    executable: Executable | None = site.executables.get(exactly)
+    executable: Executable | None = site.executables[exactly]
     if executable is None:
         search = Search(request, target_at(site, request))
         key = _disk_key(site, request)
         entry = disk_cache.read(key, _rules(search.target))
         stored = _from_disk(search, key, *entry) if entry else None
-        executable = site.executables[exactly] = stored or _from_search(
-            site, search, key, bool(entry)
-        )
+        executable = stored or _from_search(site, search, key, bool(entry))
+        site.executables[exactly] = executable
     return executable
 
 

@@ -1,24 +1,18 @@
-"""What is to be computed, and by which rules a call is chosen. All of it is pure data."""
+"""What is to be computed, and the routes to it."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypedDict
+from typing import ClassVar, Literal, NamedTuple
 
-from cudnn_ffi._arguments import choice, flag, integer
-from cudnn_ffi._backend.target import DeviceRecord
-from cudnn_ffi._descriptors.base import chosen_library, require_dtype
-from cudnn_ffi._loader import Library
+from cudnn_ffi._backend.target import Target
+from cudnn_ffi._descriptors.base import require_dtype
+from cudnn_ffi._planning.options import Options
+from cudnn_ffi._planning.program import RESERVE, Program
 from cudnn_ffi._tensors.dtypes import FLOATS, Floats
 from cudnn_ffi._tensors.spec import TensorSpec
-
-if TYPE_CHECKING:
-    from cudnn_ffi._planning.program import Program
-
-RESERVE = "reserve"
-"""The name of what a forward pass keeps for its backward pass; the engine decides its size."""
 
 UNSIZED_RESERVE = TensorSpec(0, "uint8")
 
@@ -34,6 +28,16 @@ class Route(NamedTuple):
     lower: Callable[[Program], None]
     fused: bool = True
     plain: bool = False
+
+
+def plain_route(lower: Callable[[Program], None], fused: bool = True) -> Route:
+    """Legacy calls on float32 copies of the 16-bit arrays."""
+
+    def widened(program: Program) -> None:
+        with program.widened():
+            lower(program)
+
+    return Route("legacy", widened, fused, plain=True)
 
 
 class Problem:
@@ -123,48 +127,6 @@ def check_spec(name: str, spec: TensorSpec | None, shape: Sequence[int], dtype: 
             raise ValueError(f"{name} must have shape {tuple(shape)}, not {spec.shape}")
 
 
-class Keywords(TypedDict, total=False):
-    """The keywords that every operation takes."""
-
-    out: Any
-    stream: Any
-    tune: bool
-    deterministic: bool
-    workspace_limit: int | None
-    allow_tf32: bool
-    api: str | None
-    library: Library | None
-    device: DeviceRecord | None
-
-
-@dataclass(frozen=True)
-class Options:
-    library: Library = dataclasses.field(repr=False)
-    tune: bool
-    deterministic: bool
-    workspace_limit: int | None
-    allow_tf32: bool
-    api: str | None
-    device: DeviceRecord | None
-
-    @classmethod
-    def parse(cls, keywords: Mapping[str, Any]) -> Options:
-        limit, api, device = map(keywords.get, ("workspace_limit", "api", "device"))
-        tune, deterministic, allow_tf32 = (
-            flag(name, keywords.get(name, False))
-            for name in ("tune", "deterministic", "allow_tf32")
-        )
-        limit = None if limit is None else integer("workspace_limit", limit, minimum=0)
-        api = None if api is None else choice("api", api, ("graph", "legacy"))
-        if device is not None:
-            if not isinstance(device, DeviceRecord):
-                raise TypeError(f"device must be a DeviceRecord, not {device!r}")
-            if tune or api == "legacy":
-                raise ValueError("tune and api='legacy' need a real GPU, not a recorded device")
-        library = chosen_library(keywords.get("library"))
-        return cls(library, tune, deterministic, limit, allow_tf32, api, device)
-
-
 @dataclass(frozen=True)
 class Request:
     """All that decides which engine runs: the key of both plan caches."""
@@ -182,6 +144,10 @@ class Request:
         api = options.api or ("legacy" if is_legacy else None)
         for feature in [f"{api}_api"] * bool(api) + [*problem.features()]:
             options.library.require(feature)
+
+    def blank_program(self, target: Target) -> Program:
+        inputs, outputs = self.problem.inputs(), dict(self.outputs)
+        return Program(self.options, target, inputs, outputs, self.problem.accumulates())
 
     def routes(self) -> list[Route]:
         problem, options = self.problem, self.options

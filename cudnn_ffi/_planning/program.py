@@ -15,11 +15,14 @@ from cudnn_ffi._cuda import driver
 from cudnn_ffi._descriptors.base import MAX_RANK
 from cudnn_ffi._loader import NotSupportedError
 from cudnn_ffi._planning.calls import Call, DriverCall, LegacyCall, c_arguments, unwrap
-from cudnn_ffi._planning.problem import RESERVE, Request, Route
+from cudnn_ffi._planning.options import Options
 from cudnn_ffi._planning.steps import GraphStep, Step
 from cudnn_ffi._tensors.dtypes import FLOATS, HALVES, encode
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, has_layout, is_dense, memory_order
 from cudnn_ffi._tensors.view import SCRATCH, View
+
+RESERVE = "reserve"
+"""The name of what a forward pass keeps for its backward pass; the engine decides its size."""
 
 _SCRATCH_ALIGNMENT = 256
 
@@ -29,23 +32,21 @@ def unsupported(reason: str) -> NoReturn:
     raise NotSupportedError(reason, status="NOT_SUPPORTED")
 
 
-def plain_route(lower: Callable[[Program], None], fused: bool = True) -> Route:
-    """Legacy calls on float32 copies of the 16-bit arrays."""
-
-    def widened(program: Program) -> None:
-        with program.widened():
-            lower(program)
-
-    return Route("legacy", widened, fused, plain=True)
-
-
 class Program:
-    def __init__(self, request: Request, target: Target) -> None:
-        self.options = request.options
+    def __init__(
+        self,
+        options: Options,
+        target: Target,
+        inputs: dict[str, TensorSpec],
+        outputs: dict[str, TensorSpec],
+        accumulates: bool,
+    ) -> None:
+        self.options = options
         self.library = target.library
         self.target = target
-        self.problem = request.problem
-        self.specs = request.problem.inputs() | dict(request.outputs)
+        self.specs = inputs | outputs
+        self.outputs = tuple(outputs)
+        self._accumulates = accumulates
         self.steps: list[Step] = []
         self.scratch_size = 0
         self.needs_rehearsal = False  # set it where cuDNN refuses only when it is run
@@ -93,16 +94,15 @@ class Program:
     @contextlib.contextmanager
     def widened(self, narrow: Sequence[str] = HALVES, wide: str = "float32") -> Iterator[None]:
         """In this block, the arrays of `narrow` types are row-major copies of the `wide` one."""
-        problem, outputs = self.problem, self.problem.outputs()
         arrays = {name: self[name] for name, spec in self.specs.items() if spec.dtype in narrow}
         for name, array in arrays.items():
             self._stand_ins[name] = self.scratch(array.shape, wide)
-            if name not in outputs or problem.accumulates():
+            if name not in self.outputs or self._accumulates:
                 self.copy(array, self[name])
         yield
         for name, array in arrays.items():
             copy = self._stand_ins.pop(name)
-            if name in outputs:
+            if name in self.outputs:
                 self.copy(copy, array)
 
     def reserve(self, size: int) -> View:
@@ -140,13 +140,12 @@ class Program:
         if total <= most and all(o.spec.nbytes // o.spec.itemsize <= INT32_MAX for o in given):
             yield operands
             return
-        row = max(max(o.strides[0], o.rows(0, 1).spec.nbytes // o.spec.itemsize) for o in given)
+        firsts = (o.sliced(0, 0, 1).spec for o in given)
+        row = max(max(first.strides[0], first.nbytes // first.itemsize) for first in firsts)
         count = max(min(most, INT32_MAX // row), 1)
         count = count // FULL_ALIGNMENT * FULL_ALIGNMENT or count  # keeps the slices aligned
         for start in range(0, total, count):
-            yield [
-                operand and operand.rows(start, min(count, total - start)) for operand in operands
-            ]
+            yield [o and o.sliced(0, start, min(count, total - start)) for o in operands]
 
     # Steps
 

@@ -22,7 +22,8 @@ from cudnn_ffi._loader import (
 from cudnn_ffi._planning.bench import Bench
 from cudnn_ffi._planning.calls import Call
 from cudnn_ffi._planning.executable import Choice, Executable
-from cudnn_ffi._planning.problem import Options, Request
+from cudnn_ffi._planning.options import Options
+from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._planning.steps import Step, Wanted
 from cudnn_ffi._planning.trial import NoTrialError, Trial
@@ -119,7 +120,7 @@ class Search:
         )
 
     def _program(self, route: int) -> Program:
-        program = Program(self.request, self.target)
+        program = self.request.blank_program(self.target)
         program.avoid("dropped_gpu")
         program.library.require(f"{self.routes[route].api}_api")
         self.routes[route].lower(program)

@@ -9,7 +9,7 @@ from typing import Any
 from cudnn_ffi._arguments import integer
 from cudnn_ffi._planning.problem import check_spec
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._tensors.spec import TensorSpec, memory_order
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, memory_order
 from cudnn_ffi._tensors.view import View
 
 MOST_ROWS = 65535  # the length of the grid axes that kernels put a batch on
@@ -82,11 +82,6 @@ def staged(
     return packed(program, operands(inputs), operands(outputs), **form)
 
 
-def with_rank(operand: View, rank: int) -> View:
-    """With leading axes of size 1, as broadcasting adds them."""
-    return operand.unsqueeze(0, max(rank - operand.spec.ndim, 0))
-
-
 def merged(*operands: View) -> list[View]:
     """Views with as few axes as possible, in the memory order of the first operand.
 
@@ -121,15 +116,35 @@ def pieces(*operands: View) -> Iterator[list[View]]:
     elif max(view.spec.nbytes // view.spec.itemsize for view in views) > _MOST_ELEMENTS:
         axis = 0
     else:
-        yield [with_rank(view, _MIN_RANK) for view in views]
+        yield [view.with_rank(_MIN_RANK) for view in views]
         return
     half = 1 << ((shape[axis] - 1).bit_length() - 1)  # a power of two keeps the rest aligned
     for start, count in ((0, half), (half, shape[axis] - half)):
         yield from pieces(
-            *(sliced(v, axis, start, count) if v.shape[axis] > 1 else v for v in views)
+            *(v.sliced(axis, start, count) if v.shape[axis] > 1 else v for v in views)
         )
 
 
-def sliced(operand: View, axis: int, start: int, count: int) -> View:
-    shape = (*operand.shape[:axis], count, *operand.shape[axis + 1 :])
-    return operand.view(shape, operand.strides, start * operand.strides[axis])
+def _has_aligned_rows(spec: TensorSpec) -> bool:
+    *outer, last = (stride * spec.itemsize for stride in spec.strides)
+    return last == spec.itemsize and not any(n % FULL_ALIGNMENT for n in (spec.alignment, *outer))
+
+
+class Staging(contextlib.ExitStack):
+    """Operands of one graph. Those of the wrong form are copied: results when the block ends."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.program = program
+
+    def dense(self, name: str, *shape: int) -> View:
+        """An input or output without gaps, in any `shape` of its size."""
+        program, operand = self.program, self.program[name]
+        if name in program.outputs:
+            return self.enter_context(program.dense_result(operand)).reshape(*shape)
+        return program.dense(operand).reshape(*shape)
+
+    def rows(self, name: str) -> View:
+        """An input or output whose last axis has no gaps and starts at aligned addresses."""
+        operand = self.program[name].tidy()
+        return operand if _has_aligned_rows(operand.spec) else self.dense(name, *operand.shape)

@@ -14,7 +14,7 @@ from cudnn_ffi._backend.lowering import lower
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._loader import NotSupportedError, StatusError
 from cudnn_ffi._planning.calls import Call, GraphCall
-from cudnn_ffi._planning.problem import Options
+from cudnn_ffi._planning.options import Options
 
 
 class Saved(NamedTuple):

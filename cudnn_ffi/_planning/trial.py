@@ -13,7 +13,8 @@ from cudnn_ffi._cuda.guarded import Guarded
 from cudnn_ffi._cuda.memory import free_bytes
 from cudnn_ffi._loader import AllocFailedError, StatusError
 from cudnn_ffi._planning.executable import Executable
-from cudnn_ffi._planning.problem import RESERVE, Request
+from cudnn_ffi._planning.problem import Request
+from cudnn_ffi._planning.program import RESERVE
 from cudnn_ffi._tensors.dtypes import FLOATS, Floats, decode, encode
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
 
@@ -106,10 +107,8 @@ class Trial:
     def _check_room(self, executable: Executable) -> None:
         """Half of the free memory is left to the rest of the program."""
         specs = executable.inputs | executable.outputs
-        if (
-            sum(spec.nbytes for spec in specs.values()) + executable.workspace_size
-            > free_bytes() // 2
-        ):
+        needed = sum(spec.nbytes for spec in specs.values()) + executable.workspace_size
+        if needed > free_bytes() // 2:
             raise NoTrialError
 
     def _run(self, executable: Executable) -> _Results:

@@ -29,6 +29,7 @@ DATA_TYPES = {
 }
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 HALVES = ("float16", "bfloat16")
+GRAPH_FLOATS = (*HALVES, "float32")  # the engines that are compiled at run time have no float64
 
 
 def dtype_name(dtype: Any, name: str = "dtype") -> str:

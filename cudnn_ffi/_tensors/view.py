@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -64,6 +66,29 @@ class View:
             (*self.strides[:axis], *[step] * count, *self.strides[axis:]),
         )
 
+    def with_rank(self, rank: int) -> View:
+        """With leading axes of size 1, as broadcasting adds them."""
+        return self.unsqueeze(0, max(rank - self.spec.ndim, 0))
+
+    def transposed(self) -> View:
+        """With the last two axes swapped."""
+        *batch, rows, columns = range(self.spec.ndim)
+        return self.permute((*batch, columns, rows))
+
+    def grouped(self, groups: Sequence[Sequence[int]]) -> View | None:
+        """With each group of axes as one axis, if the strides allow it."""
+        shape, strides = self.shape, self.strides
+        runs = [[axis for axis in group if shape[axis] > 1] for group in groups]
+        pairs = (pair for run in runs for pair in itertools.pairwise(run))
+        if any(strides[outer] != strides[inner] * shape[inner] for outer, inner in pairs):
+            return None
+        sizes = [math.prod(shape[axis] for axis in run) for run in runs]
+        return self.view(sizes, [strides[run[-1]] if run else 1 for run in runs]).tidy()
+
+    def sliced(self, axis: int, start: int, count: int) -> View:
+        shape = (*self.shape[:axis], count, *self.shape[axis + 1 :])
+        return self.view(shape, self.strides, start * self.strides[axis])
+
     def tidy(self) -> View:
         """With row-major strides on axes of size 1, by which cuDNN also tells packed tensors."""
         strides, reach = list(self.strides), 1
@@ -77,7 +102,3 @@ class View:
         """The block of `shape` whose first element has index `start`."""
         first = sum(index * stride for index, stride in zip(start, self.strides, strict=True))
         return self.view(shape, self.strides, first)
-
-    def rows(self, start: int, count: int) -> View:
-        """A slice of the first axis."""
-        return self.view((count, *self.shape[1:]), self.strides, start * self.strides[0])

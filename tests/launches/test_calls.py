@@ -92,14 +92,25 @@ def test_calls_are_right_after_their_plans_and_workspace_were_evicted(gpu, api):
     bound = cudnn.conv.plan(x, w, api=api).bind(x, w, out=y)
     calls = bound, lambda: cudnn.conv(x, w, out=y, api=api)
     before = [gpu.launches(call) for call in calls * 2]
-    engines = set(site.executables)
-    for size in range(1, 1100):
+    known = set(site.executables.all_values())
+    for size in range(1, 2100):
         cudnn.reduce(gpu.array(TensorSpec((size, 2), "float32", strides=(8, 2))), "sum", 0)
-    assert not engines & set(site.executables)
+    assert not known & set(site.executables.all_values())
     for call, (old,) in zip(calls * 2, before, strict=True):
         (new,) = gpu.launches(call)
         assert arrays_and_workspace(new)[0] == arrays_and_workspace(old)[0]
         assert gpu.is_allocated([new])
+
+
+def test_a_call_in_steady_use_is_never_planned_again(gpu):
+    (x,), site = ours(8), current_site()
+    cudnn.softmax(x)
+    (shortcut,) = site.shortcuts.all_values()
+    for size in range(1, 2200):
+        cudnn.fill(gpu.array(TensorSpec(size, "float32")), 0)
+        if size % 500 == 0:
+            cudnn.softmax(x)
+    assert shortcut in site.shortcuts.all_values() and len(site.shortcuts.all_values()) <= 2048
 
 
 def test_overlap_is_refused_on_every_way_to_call(gpu):

@@ -12,7 +12,6 @@ from cudnn_ffi._backend.target import Target
 from cudnn_ffi._descriptors import rnn as descriptors
 from cudnn_ffi._ops.sequences.batches import describe_3d
 from cudnn_ffi._planning.calls import Addresses
-from cudnn_ffi._planning.program import Program
 
 MODELS = [
     RNN(
@@ -177,7 +176,7 @@ def test_bad_data_descriptors(shape, keywords, message):
 def lowered(operation, library, handle, **arguments):
     """The standard algorithm's program, and its RNN calls."""
     request = operation._request_for(arguments | {"library": library}, None)
-    program = Program(request, Target(library, handle))
+    program = request.blank_program(Target(library, handle))
     lowerings = (route.lower for route in request.routes())
     next(each for each in lowerings if "persist" not in str(getattr(each, "args", "")))(program)
     kernels = [next(step.calls([])) for step in program.steps]

@@ -12,7 +12,6 @@ import numpy as np
 
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._backend.descriptor import data_type
-from cudnn_ffi._ops.graph_staging import transposed
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.view import View
 
@@ -83,7 +82,7 @@ class FlashGraph(Description):
 
     def _input(self, name: str, transpose: bool = False) -> Value:
         operand = self._operands[name]
-        value = self.tensor(transposed(operand) if transpose else operand)
+        value = self.tensor(operand.transposed() if transpose else operand)
         value.name = name
         return value
 

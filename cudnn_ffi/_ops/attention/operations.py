@@ -13,10 +13,10 @@ from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._ops.attention.flash import FlashGraph
 from cudnn_ffi._ops.attention.scores import Scores
-from cudnn_ffi._ops.graph_staging import Staging
-from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, check_spec
-from cudnn_ffi._planning.program import Program, plain_route
-from cudnn_ffi._planning.staging import MOST_ROWS
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec, plain_route
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.staging import MOST_ROWS, Staging
 from cudnn_ffi._tensors.dtypes import HALVES, Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
@@ -90,7 +90,7 @@ class _AttentionProblem(Problem):
 
     def _lower(self, describe: Callable[[FlashGraph], None], program: Program) -> None:
         self._avoid_faults(program)
-        with Staging(program, self) as staging:
+        with Staging(program) as staging:
             operands = self._lengths(program)
             for name, spec in program.specs.items():
                 if name in ("bias", "dbias"):

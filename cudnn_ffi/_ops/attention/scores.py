@@ -11,7 +11,6 @@ import numpy as np
 from cudnn_ffi import enums
 from cudnn_ffi._descriptors.arithmetic import NumbersFirstDescriptor
 from cudnn_ffi._ops.convolution.methods import in_plainest
-from cudnn_ffi._ops.graph_staging import transposed, with_rank
 from cudnn_ffi._ops.matmul.product import multiply
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import reduce_into
@@ -80,9 +79,9 @@ class Scores:
             scores = self._scores(part)
             algebra.op("add", scores, part.of(logsumexp), beta=-1.0, out=scores)
             weights = self._cleared(algebra.exp(scores), part)
-            self._multiply(transposed(weights), part.of(dy), part.of(dv))
+            self._multiply(weights.transposed(), part.of(dy), part.of(dv))
             dscores = scores
-            self._multiply(part.of(dy), transposed(part.of(self._v)), dscores)
+            self._multiply(part.of(dy), part.of(self._v).transposed(), dscores)
             algebra.op("add", dscores, part.of(overlap), beta=-1.0, out=dscores)
             algebra.op("mul", dscores, weights, out=dscores)
             if dbias:
@@ -90,7 +89,7 @@ class Scores:
                 program.copy(sums, part.of(dbias), beta=1.0)
             algebra.scale(dscores, self._scale, dscores)
             self._multiply(dscores, part.of(self._k), part.of(program["dq"]))
-            self._multiply(transposed(dscores), part.of(program["q"]), part.of(dk))
+            self._multiply(dscores.transposed(), part.of(program["q"]), part.of(dk))
         for name, each_head in (("dk", dk), ("dv", dv)):
             result = program[name]
             reduce_into(program, "sum", _grouped(each_head, result), result.unsqueeze(2))
@@ -107,7 +106,7 @@ class Scores:
     def _scores(self, part: _Part) -> View:
         algebra, q = self._algebra, part.of(self._program["q"])
         scores = algebra.scratch((*q.shape[:3], self._shape[3]))
-        self._multiply(q, transposed(part.of(self._k)), scores)
+        self._multiply(q, part.of(self._k).transposed(), scores)
         algebra.scale(scores, self._scale, scores)
         for addend in self._addends:
             algebra.op("add", scores, part.of(addend), out=scores)
@@ -141,8 +140,8 @@ class Scores:
     def _index(self, axis: int, start: int) -> View:
         count = self._shape[axis]
         bits = np.arange(start, start + count, dtype=np.float32).view(np.int32).tolist()
-        index = with_rank(self._program.upload(bits).as_type("float32"), 4)
-        return index if axis == 3 else transposed(index)
+        index = self._program.upload(bits).as_type("float32").with_rank(4).tidy()
+        return index if axis == 3 else index.transposed()
 
 
 class _Part:

@@ -10,7 +10,8 @@ from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.geometry import Padding
 from cudnn_ffi._ops.convolution.arguments import Settings, check_gradient
 from cudnn_ffi._ops.convolution.problems import ConvBackwardBias
-from cudnn_ffi._planning.problem import Keywords, Problem
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

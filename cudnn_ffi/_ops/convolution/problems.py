@@ -20,8 +20,8 @@ from cudnn_ffi._ops.separate.epilogue import (
     before_activation,
     per_channel,
 )
-from cudnn_ffi._planning.problem import Problem, Route
-from cudnn_ffi._planning.program import Program, plain_route
+from cudnn_ffi._planning.problem import Problem, Route, plain_route
+from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like, preferred_layout
 from cudnn_ffi._tensors.view import View

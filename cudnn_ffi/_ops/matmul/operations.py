@@ -15,14 +15,14 @@ from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.convolution.job import Method
 from cudnn_ffi._ops.convolution.methods import in_plainest
-from cudnn_ffi._ops.graph_staging import GRAPH_FLOATS, transposed
 from cudnn_ffi._ops.matmul.product import multiply
 from cudnn_ffi._ops.separate.activations import activate_backward_from_input
 from cudnn_ffi._ops.separate.epilogue import Epilogue, activation_name
 from cudnn_ffi._ops.separate.nodes import run_pointwise
-from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, check_spec
-from cudnn_ffi._planning.program import Program, plain_route
-from cudnn_ffi._tensors.dtypes import Floats
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec, plain_route
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
 
@@ -102,8 +102,8 @@ class MatmulBackward(_Product):
             linear = program.scratch(dy.shape, dy.dtype)
             _linear(fused, method, program, linear, Epilogue(program.get("bias")))
             dy = _before_activation(program, self.activation, program.dense(dy), linear, not method)
-        times(dy, transposed(program["b"]), program["da"])
-        times(transposed(program["a"]), dy, program["db"])
+        times(dy, program["b"].transposed(), program["da"])
+        times(program["a"].transposed(), dy, program["db"])
         if self.bias:  # a bias is the weight of an input that is 1 everywhere
             ones = program.scratch(dy.shape[:-1], dy.dtype)
             program.fill(ones, 1)

@@ -10,7 +10,6 @@ from cudnn_ffi._backend.description import Description
 from cudnn_ffi._descriptors.geometry import Geometry
 from cudnn_ffi._ops.convolution.job import FORWARD, Job, Method, convolve
 from cudnn_ffi._ops.convolution.methods import in_graph
-from cudnn_ffi._ops.graph_staging import merged, with_rank
 from cudnn_ffi._ops.separate.epilogue import Epilogue
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT
@@ -34,7 +33,7 @@ def multiply(
     if not method:
         program.library.require("matmul")
     rank = max(each.spec.ndim for each in (a, b, c))
-    a, b, c = (with_rank(each, rank) for each in (a, b, c))
+    a, b, c = (each.with_rank(rank).tidy() for each in (a, b, c))
     is_repeated = math.prod(a.shape[:-2]) == 1 and not method  # by cuDNN, which spares copies
     batch, m, n, k = (list[int]() for _ in range(4))
     for axis in range(rank - 2):
@@ -56,7 +55,7 @@ def multiply(
             return _as_convolution(program, method, left, right, result)
         graph = Description()
         product = graph.matmul(graph.tensor(left), graph.tensor(right))
-        bias = bias and with_rank(program.dense(bias), 3)
+        bias = bias and program.dense(bias).with_rank(3).tidy()
         graph.store(Epilogue(bias, None, activation).extend(graph, product), result)
         program.execute(graph)
 
@@ -81,7 +80,7 @@ def _matrices(
     program: Program, operand: View, *groups: Sequence[int], is_result: bool = False
 ) -> Iterator[View]:
     """The operand with each group of axes as one; a copy unless rows or columns have no gaps."""
-    view = merged(operand, groups)
+    view = operand.grouped(groups)
     if view and 1 in view.strides[1:] and view.spec.alignment == FULL_ALIGNMENT:
         yield view
         return

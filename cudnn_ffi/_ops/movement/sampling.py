@@ -11,9 +11,10 @@ from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._descriptors.spatial_transformer import SpatialTransformerDescriptor
-from cudnn_ffi._planning.problem import Keywords, Problem, check_dtype, check_spec
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program, unsupported
-from cudnn_ffi._planning.staging import BFLOAT16, MOST_ROWS, packed, sliced, staged
+from cudnn_ffi._planning.staging import BFLOAT16, MOST_ROWS, packed, staged
 from cudnn_ffi._tensors.dtypes import FLOATS
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
@@ -96,7 +97,7 @@ class GridSampleBackward(Problem):
         with staged(program, "grid", "dgrid", widen=BFLOAT16) as grids:
             for start in range(0, channels, _MOST_CHANNELS):
                 count = min(_MOST_CHANNELS, channels - start)
-                x, dy, dx = (sliced(program[name], 1, start, count) for name in ("x", "dy", "dx"))
+                x, dy, dx = (program[name].sliced(1, start, count) for name in ("x", "dy", "dx"))
                 with packed(program, [x, dy], [dx], widen=BFLOAT16) as images:
                     for x, dy, dx, grid, dgrid in program.batches(*images, *grids, most=MOST_ROWS):
                         program.call(

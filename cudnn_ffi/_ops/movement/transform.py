@@ -14,7 +14,8 @@ from cudnn_ffi._descriptors.base import MAX_RANK
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._descriptors.tensor import VECTORISED
 from cudnn_ffi._descriptors.transform import Rearrangement, TensorTransformDescriptor
-from cudnn_ffi._planning.problem import Keywords, Problem, check_dtype
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem, check_dtype
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import FLOATS
 from cudnn_ffi._tensors.spec import TensorSpec, layout_name, like, preferred_layout

@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cudnn_ffi import enums
 from cudnn_ffi._arguments import epsilon, flag
 from cudnn_ffi._backend.description import Description
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.geometry import Shape
-from cudnn_ffi._ops.graph_staging import GRAPH_FLOATS, Staging
 from cudnn_ffi._ops.separate import rows
 from cudnn_ffi._ops.separate.algebra import Algebra
-from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, check_spec
-from cudnn_ffi._planning.program import Program, plain_route, unsupported
-from cudnn_ffi._tensors.dtypes import Floats
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec, plain_route
+from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._planning.staging import Staging
+from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, Floats
 from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.view import View
 
@@ -61,7 +61,7 @@ class _NormProblem(Problem):
     def _lower(self, program: Program) -> None:
         program.library.require(self.kind)
         program.avoid("norm_gradient_epsilon", "dy" in program.specs)
-        with Staging(program, self) as staging:
+        with Staging(program) as staging:
             operands = {n: o.reshape(*o.shape, 1, 1) for n, o in self._matrices(staging).items()}
             per_row = [name for name in operands if not name.endswith(("scale", "bias"))]
             for parts in program.batches(*(operands[name] for name in per_row)):
@@ -74,7 +74,7 @@ class _NormProblem(Problem):
         program.execute(graph)
 
     def _separate(self, program: Program) -> None:
-        with Staging(program, self) as staging:
+        with Staging(program) as staging:
             self._compose(program, self._matrices(staging))
 
     def _compose(self, program: Program, matrices: dict[str, View]) -> None:
@@ -144,9 +144,7 @@ class NormBackward(_NormProblem):
     def _describe(self, graph: Description, operands: dict[str, View]) -> None:
         if operands["x"].spec.size < self.x.size:  # dscale would need a sum over the slices
             unsupported("the gradient of a norm takes fewer than 2**31 elements")
-        roles = _ROLES | {name: f"{name}desc" for name in ("x", "dx", "dy")}
-        tensors = {roles.get(n, f"{n}_desc"): graph.tensor(each) for n, each in operands.items()}
-        graph.add("norm_backward", mode=enums.BackendNormMode[self.kind.upper()], **tensors)
+        graph.norm_backward(self.kind.upper(), **{n: graph.tensor(o) for n, o in operands.items()})
 
     def _compose(self, program: Program, matrices: dict[str, View]) -> None:
         rows.normalise_backward(program, matrices)

@@ -13,16 +13,10 @@ from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.lrn import LRNDescriptor, Neighbourhood
 from cudnn_ffi._descriptors.pooling import PoolingDescriptor
 from cudnn_ffi._ops.separate.algebra import Algebra
-from cudnn_ffi._planning.problem import Keywords, Problem, check_dtype
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem, check_dtype
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._planning.staging import (
-    BFLOAT16,
-    MOST_ROWS,
-    check_like,
-    sliced,
-    staged,
-    with_rank,
-)
+from cudnn_ffi._planning.staging import BFLOAT16, MOST_ROWS, check_like, staged
 from cudnn_ffi._tensors.dtypes import HALVES
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
@@ -42,7 +36,7 @@ class _AcrossChannels(Algebra):
     """
 
     def __init__(self, program: Program, settings: Neighbourhood) -> None:
-        n, channels, *spatial = with_rank(program["x"], 2).shape
+        n, channels, *spatial = program["x"].with_rank(2).shape
         self._shape = n, 1, channels, math.prod(spatial)
         super().__init__(program, TensorSpec(self._shape, program["x"].dtype))
         self._settings, self.x = settings, self.flat(program.dense(program["x"]))
@@ -50,9 +44,7 @@ class _AcrossChannels(Algebra):
         # Pairs of channels: a number whose square is lost beside 1, and the root of the mean.
         self._tiny = 2.0 ** (-30 if squares.dtype == "float64" else -15)
         self._pairs = self.fill(self.scratch((n, 2, *self._shape[2:])), self._tiny)
-        self.op(
-            "sqrt", squares, alpha=settings.alpha / settings.k, out=sliced(self._pairs, 1, 1, 1)
-        )
+        self.op("sqrt", squares, alpha=settings.alpha / settings.k, out=self._pairs.sliced(1, 1, 1))
 
     def flat(self, dense: View) -> View:
         return dense.reshape(*self._shape)
@@ -67,7 +59,7 @@ class _AcrossChannels(Algebra):
         means = self.scratch((n, 1, channels + extra, pixels))
         for source, result in program.batches(x, means, most=MOST_ROWS):
             program.call("cudnnPoolingForward", pooling, 1.0, source, 0.0, result)
-        return sliced(means, 2, extra * ahead, channels)
+        return means.sliced(2, extra * ahead, channels)
 
     def inverse_power(self, exponent: float) -> View:
         """The divisor to the power of -exponent: the norm of a pair's first."""
@@ -80,7 +72,7 @@ class _AcrossChannels(Algebra):
         )
         for source, part in program.batches(*flat, most=MOST_ROWS):
             program.call("cudnnLRNCrossChannelForward", power, mode, factor, source, 0.0, part)
-        return sliced(result, 1, 0, 1)
+        return result.sliced(1, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -131,7 +123,7 @@ def _in_space(
     narrow = HALVES if program.has_fault("divisive_temporaries") else BFLOAT16
     with staged(program, inputs, outputs, widen=narrow) as operands:
         temporaries = [program.scratch(operands[0].shape, operands[0].dtype) for _ in range(2)]
-        full = (operand and with_rank(operand, 4) for operand in (*temporaries, *operands))
+        full = (operand and operand.with_rank(4) for operand in (*temporaries, *operands))
         for first, second, *part in program.batches(*full, most=MOST_ROWS):
             sources, results = part[:count], part[count:]
             program.call(function, descriptor, mode, 1.0, *sources, first, second, 0.0, *results)

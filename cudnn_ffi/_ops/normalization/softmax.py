@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from cudnn_ffi import enums
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._cuda.arrays import Array
-from cudnn_ffi._planning.problem import Keywords, Problem, check_dtype
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem, check_dtype
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import check_like, checked_axis, staged
 from cudnn_ffi._tensors.spec import TensorSpec, like, memory_order

@@ -17,7 +17,8 @@ from cudnn_ffi._descriptors.activation import MODES
 from cudnn_ffi._ops.separate.activations import activate, activate_backward
 from cudnn_ffi._ops.separate.epilogue import check_activation
 from cudnn_ffi._ops.separate.nodes import run_pointwise
-from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem, Route, check_dtype
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import check_like, pieces, staged
 from cudnn_ffi._tensors.dtypes import Floats

@@ -14,7 +14,8 @@ from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.arithmetic import BINARY_OPS, UNARY_OPS
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import reduce_into
-from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, check_spec
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.spec import TensorSpec, like
 

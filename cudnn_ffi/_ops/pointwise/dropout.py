@@ -8,40 +8,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cudnn_ffi._backend.target import Target
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._cuda.arrays import Array
-from cudnn_ffi._descriptors.dropout import DropoutDescriptor, check_state, checked_probability
-from cudnn_ffi._planning.calls import Addresses, Launch, LegacyCall
-from cudnn_ffi._planning.problem import RESERVE, UNSIZED_RESERVE, Keywords, Problem, check_dtype
-from cudnn_ffi._planning.program import Program
+from cudnn_ffi._descriptors.dropout import check_state, checked_probability
+from cudnn_ffi._ops.separate.drawing import DrawingCall
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import UNSIZED_RESERVE, Problem, check_dtype
+from cudnn_ffi._planning.program import RESERVE, Program
 from cudnn_ffi._planning.staging import BFLOAT16, check_like, staged
 from cudnn_ffi._tensors.spec import TensorSpec, like, memory_order
 from cudnn_ffi._tensors.view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-
-class _Call:
-    """Its descriptor holds the state's address, so each binding has its own."""
-
-    workspace_size = 0
-
-    def __init__(
-        self, target: Target, function: str, probability: float, state: View, *arguments: object
-    ) -> None:
-        self.name = function
-        self._target, self._probability = target, probability
-        self._state, self._arguments = state, arguments
-
-    def bind(self, addresses: Addresses) -> Launch:
-        descriptor = DropoutDescriptor(self._probability, library=self._target.library)
-        descriptor._draw_from(addresses.of(self._state), self._state.spec.nbytes)
-        return LegacyCall(self._target, self.name, (descriptor, *self._arguments)).bind(addresses)
-
-    def export(self) -> str:
-        return ""
 
 
 def _mask_size(program: Program) -> int:
@@ -57,8 +36,9 @@ def _apply(
     order, reserve = memory_order(program["y"].spec), program[RESERVE]
     with staged(program, source, result, order, widen=BFLOAT16) as operands:
         x, y = (operand.reshape(1, 1, 1, operand.spec.size) for operand in operands)
-        arguments = probability, state, x, y, reserve, reserve.spec.nbytes
-        program.choose(lambda: [_Call(program.target, function, *arguments)])
+        arguments = x, y, reserve, reserve.spec.nbytes
+        call = DrawingCall(program.target, function, probability, state, arguments)
+        program.choose(lambda: [call])
         rounded = float(np.float32(probability))  # what cuDNN scales by, also in float64
         if y.dtype == "float64" and rounded != probability and program.has_fault("dropout_scale"):
             program.copy(y, y, (1 - rounded) / (1 - probability))

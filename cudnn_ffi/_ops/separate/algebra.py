@@ -9,7 +9,7 @@ from cudnn_ffi._descriptors.activation import ActivationDescriptor
 from cudnn_ffi._descriptors.arithmetic import OpTensorDescriptor
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._planning.staging import copy, pieces, with_rank
+from cudnn_ffi._planning.staging import copy, pieces
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
@@ -28,7 +28,7 @@ class Algebra:
         self._model = model
 
     def __getitem__(self, name: str) -> View:
-        return with_rank(self.program[name], self._model.ndim)
+        return self.program[name].with_rank(self._model.ndim)
 
     def scratch(self, shape: Shape, dtype: str = "") -> View:
         """With its axes in the model's memory order."""

@@ -6,7 +6,7 @@ from cudnn_ffi._descriptors.arithmetic import ReduceTensorDescriptor
 from cudnn_ffi._descriptors.base import MAX_RANK
 from cudnn_ffi._planning.calls import Workspace
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._planning.staging import BFLOAT16, copy, merged, packed, sliced, with_rank
+from cudnn_ffi._planning.staging import BFLOAT16, copy, merged, packed
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.spec import TensorSpec, dense_strides, memory_order
 from cudnn_ffi._tensors.view import View
@@ -52,7 +52,7 @@ def _reduce_single(
         program.fill(indices, 0)
     if op in _COMBINERS:
         program.fill(pairs := program.scratch((x.spec.size, 2), x.dtype), IDENTITIES[op])
-        copy(program, x.reshape(x.spec.size, 1), sliced(pairs, 1, 0, 1))
+        copy(program, x.reshape(x.spec.size, 1), pairs.sliced(1, 0, 1))
         _call(program, op, factor, pairs, y.reshape(x.spec.size, 1))
     else:
         copy(program, x, y, factor)
@@ -75,11 +75,11 @@ def _folded(program: Program, op: str, x: View, axis: int) -> View:
     partials = program.scratch((*before, count, *after), compute_dtype(x.dtype))
     if remainder:
         count -= 1
-        tail = sliced(x, axis, count * _FOLD, _FOLD + remainder)
-        _call(program, op, 1.0, tail, sliced(partials, axis, count, 1))
+        tail = x.sliced(axis, count * _FOLD, _FOLD + remainder)
+        _call(program, op, 1.0, tail, partials.sliced(axis, count, 1))
     strides = *x.strides[:axis], count * x.strides[axis], *x.strides[axis:]
     groups = x.view((*before, _FOLD, count, *after), strides)
-    _call(program, op, 1.0, groups, sliced(partials, axis, 0, count).unsqueeze(axis))
+    _call(program, op, 1.0, groups, partials.sliced(axis, 0, count).unsqueeze(axis))
     return partials
 
 
@@ -89,16 +89,13 @@ def _call(program: Program, op: str, factor: float, *operands: View) -> None:
     descriptor = ReduceTensorDescriptor(
         op, dtype, indices=len(operands) > 2, library=program.library
     )
-    # Spelled out, since the first operand of the call is not the data.
-    ctype = "double *" if dtype == "float64" else "float *"
-    alpha, beta = (program.library.ffi.new(ctype, value) for value in (factor, 0))
     can_split = operands[1].shape[0] > 1
     for part in program.batches(*operands) if can_split else [operands]:
-        x, y, *indices = (with_rank(operand, 4) for operand in part)
+        x, y, *indices = (operand.with_rank(4) for operand in part)
         workspace = program.size("cudnnGetReductionWorkspaceSize", descriptor, x, y)
         place = (indices[0], indices[0].spec.nbytes) if indices else (None, 0)
         program.call(
-            "cudnnReduceTensor", descriptor, *place, Workspace(workspace), alpha, x, beta, y
+            "cudnnReduceTensor", descriptor, *place, Workspace(workspace), float(factor), x, 0.0, y
         )
 
 

@@ -19,7 +19,8 @@ from cudnn_ffi._descriptors.ctc import CTC_DTYPES, FEW_LABELS, CTCLossDescriptor
 from cudnn_ffi._ops.sequences.batches import HostInts, describe_3d, steps_and_batch, steps_first
 from cudnn_ffi._ops.sequences.labels import Counts, parse_counts
 from cudnn_ffi._planning.calls import Addresses, Launch, LegacyCall, Workspace
-from cudnn_ffi._planning.problem import Keywords, Problem, Route, check_dtype, check_spec
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View

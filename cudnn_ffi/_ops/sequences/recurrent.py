@@ -17,17 +17,16 @@ from cudnn_ffi._descriptors.rnn import ALGORITHMS, MAX_STEPS, RNNDescriptor, Unp
 from cudnn_ffi._descriptors.rnn_model import RNN, check_model
 from cudnn_ffi._ops.sequences.batches import parse_lengths, steps_and_batch, steps_first
 from cudnn_ffi._ops.sequences.rnn_calls import DROPOUT_STATE, Calls, CallsV7, CallsV8
+from cudnn_ffi._planning.options import Keywords
 from cudnn_ffi._planning.problem import (
-    RESERVE,
     UNSIZED_RESERVE,
-    Keywords,
     Problem,
     Request,
     Route,
     check_dtype,
     check_spec,
 )
-from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._planning.program import RESERVE, Program, unsupported
 from cudnn_ffi._planning.search import Search
 from cudnn_ffi._planning.staging import BFLOAT16
 from cudnn_ffi._tensors.dtypes import HALVES, Floats

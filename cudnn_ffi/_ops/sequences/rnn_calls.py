@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 
 from cudnn_ffi import enums
 from cudnn_ffi._descriptors.dropout import DropoutDescriptor
 from cudnn_ffi._descriptors.rnn import RNNDataDescriptor, RNNDescriptor
 from cudnn_ffi._descriptors.tensor import FilterDescriptor
+from cudnn_ffi._ops.separate.drawing import DrawingCall
 from cudnn_ffi._ops.sequences.batches import describe_3d
-from cudnn_ffi._planning.calls import Addresses, Launch, LegacyCall, Workspace
+from cudnn_ffi._planning.calls import Workspace
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.dtypes import DATA_TYPES
 from cudnn_ffi._tensors.view import View
@@ -22,24 +22,6 @@ Operands = Mapping[str, View]
 
 Describe = Callable[..., RNNDescriptor]
 """Describes the network, given `dropout=`."""
-
-
-class _DroppingCall(LegacyCall):
-    """The descriptor holds the address of the dropout state, so each binding has its own."""
-
-    def __init__(self, calls: Calls, function: str, arguments: Sequence[object]) -> None:
-        program = calls.program
-        super().__init__(program.target, function, (calls.net, *arguments))
-        self._call = partial(LegacyCall, program.target, function)
-        self._describe, self._dropout, self._rest = calls.describe, calls.dropout, arguments
-        # A backward pass draws nothing, but cuDNN wants it to have a state all the same.
-        size = program.size("cudnnDropoutGetStatesSize")
-        self._state = program.get(DROPOUT_STATE) or program.scratch([size], "uint8")
-
-    def bind(self, addresses: Addresses) -> Launch:
-        dropout = DropoutDescriptor(self._dropout, library=self._library)
-        dropout._draw_from(addresses.of(self._state), self._state.spec.nbytes)
-        return self._call((self._describe(dropout=dropout), *self._rest)).bind(addresses)
 
 
 class Calls:
@@ -87,11 +69,16 @@ class Calls:
         raise NotImplementedError
 
     def _call(self, function: str, *arguments: object) -> None:
-        if self.dropout:
-            call = _DroppingCall(self, function, arguments)
-            self.program.choose(lambda: [call])
-        else:
-            self.program.call(function, self.net, *arguments, variant=self.net.algorithm)
+        program, describe = self.program, self.describe
+        if not self.dropout:
+            return program.call(function, self.net, *arguments, variant=self.net.algorithm)
+        # A backward pass draws nothing, but cuDNN wants it to have a state all the same.
+        size = program.size("cudnnDropoutGetStatesSize")
+        state = program.get(DROPOUT_STATE) or program.scratch([size], "uint8")
+        call = DrawingCall(
+            program.target, function, self.dropout, state, arguments, lambda d: describe(dropout=d)
+        )
+        program.choose(lambda: [call])
 
 
 class CallsV8(Calls):

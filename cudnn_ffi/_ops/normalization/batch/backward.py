@@ -8,11 +8,11 @@ from functools import partial
 
 from cudnn_ffi import enums
 from cudnn_ffi._backend.description import Description, Value
-from cudnn_ffi._ops.normalization.batch.channels import Staging
+from cudnn_ffi._ops.normalization.batch.channels import Channels
 from cudnn_ffi._ops.separate.epilogue import before_activation
 from cudnn_ffi._planning.calls import Workspace
-from cudnn_ffi._planning.problem import RESERVE, Problem, Route
-from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._planning.problem import Problem, Route
+from cudnn_ffi._planning.program import RESERVE, Program, unsupported
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
@@ -52,7 +52,7 @@ class BatchNormBackward(Problem):
         ]
 
     def _in_graph(self, program: Program) -> None:
-        staging, graph = Staging(program), Description()
+        staging, graph = Channels(program), Description()
         program.avoid("batch_norm_graph")
         mask, size = staging.mask()
         if self.reserve != TensorSpec(size, "uint8"):
@@ -67,7 +67,7 @@ class BatchNormBackward(Problem):
             program.execute(graph)
 
     def _fused(self, program: Program) -> None:
-        staging = Staging(program)
+        staging = Channels(program)
         fusion = mode, ops, activation = staging.fusion(self.activation, self.residual_gradient)
         x, y, dy = (staging.data(program[name]) for name in ("x", "y", "dy"))
         if self.reserve != TensorSpec(staging.reserve_size(fusion, x), "uint8"):
@@ -85,7 +85,7 @@ class BatchNormBackward(Problem):
             )
 
     def _separate(self, method: Callable[..., None], program: Program) -> None:
-        staging = Staging(program)
+        staging = Channels(program)
         dy = before_activation(
             program, self.activation, program["dy"], program["y"], staging.layout
         )
@@ -114,6 +114,5 @@ def _graph_gradients(program: Program, eps: float, *operands: View) -> None:
 
 
 def _add_backward(graph: Description, *values: Value) -> None:
-    names = "xdesc dydesc scale_desc mean_desc inv_variance_desc dxdesc dscale_desc dbias_desc"
-    tensors = dict(zip(names.split(), values, strict=True))
-    graph.add("norm_backward", mode=enums.BackendNormMode.BATCH_NORM, **tensors)
+    names = "x", "dy", "scale", "mean", "inv_std", "dx", "dscale", "dbias"
+    graph.norm_backward("BATCH_NORM", **dict(zip(names, values, strict=True)))

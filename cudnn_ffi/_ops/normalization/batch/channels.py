@@ -8,13 +8,12 @@ from typing import Any
 
 from cudnn_ffi import enums
 from cudnn_ffi._descriptors.activation import ActivationDescriptor
-from cudnn_ffi._planning.problem import RESERVE
-from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._planning.program import RESERVE, Program, unsupported
 from cudnn_ffi._tensors.spec import TensorSpec, has_layout, preferred_layout
 from cudnn_ffi._tensors.view import View
 
 
-class Staging:
+class Channels:
     """Every batch norm as a spatial one of 4 axes. Per activation, each element is a channel."""
 
     def __init__(self, program: Program, layout: str | None = None) -> None:

@@ -9,11 +9,11 @@ from functools import partial
 from cudnn_ffi import enums
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._ops.normalization.batch.backward import BatchNormBackward
-from cudnn_ffi._ops.normalization.batch.channels import Staging
+from cudnn_ffi._ops.normalization.batch.channels import Channels
 from cudnn_ffi._ops.separate.epilogue import DIFFERENTIABLE_FROM_RESULT, Epilogue, activation_name
 from cudnn_ffi._planning.calls import Workspace
-from cudnn_ffi._planning.problem import RESERVE, UNSIZED_RESERVE, Problem, Route
-from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.problem import UNSIZED_RESERVE, Problem, Route
+from cudnn_ffi._planning.program import RESERVE, Program
 from cudnn_ffi._planning.staging import MOST_ROWS
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
@@ -65,7 +65,7 @@ class BatchNorm(Problem):
 
     def _in_graph(self, program: Program, fused: bool = True) -> None:
         # Inference is a pointwise graph, whose engine broadcasts only over channels-last data.
-        staging, graph = Staging(program, None if self.training else "NHWC"), Description()
+        staging, graph = Channels(program, None if self.training else "NHWC"), Description()
         has_mask = fused and self.training and self.activation == "relu"
         program.avoid("batch_norm_graph", self.training)
         program.avoid("batch_norm_mask", has_mask and staging.staged_layout == "NCHW")
@@ -109,7 +109,7 @@ class BatchNorm(Problem):
         return graph.norm("BATCH_NORM", x, scale, bias, self.eps, **values)
 
     def _fused(self, program: Program) -> None:
-        staging = Staging(program)
+        staging = Channels(program)
         fusion = mode, ops, activation = staging.fusion(self.activation, bool(self.residual))
         x, scale, bias = staging.data(program["x"]), *map(staging.parameter, ("scale", "bias"))
         residual = staging.data(program["residual"]) if self.residual else None
@@ -127,7 +127,7 @@ class BatchNorm(Problem):
             )
 
     def _separate(self, program: Program) -> None:
-        staging, mode = Staging(program), enums.BatchNormMode.SPATIAL
+        staging, mode = Channels(program), enums.BatchNormMode.SPATIAL
         self._mark_unfused(program)
         x, scale, bias = staging.data(program["x"]), *map(staging.parameter, ("scale", "bias"))
         with staging.results("y") as (y,):

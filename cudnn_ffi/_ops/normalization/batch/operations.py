@@ -16,7 +16,8 @@ from cudnn_ffi._ops.separate.epilogue import (
     activation_name,
     check_activation,
 )
-from cudnn_ffi._planning.problem import Keywords, Problem, check_dtype, check_spec
+from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._planning.problem import Problem, check_dtype, check_spec
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.spec import TensorSpec
 
