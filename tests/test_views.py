@@ -9,6 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
+import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
 from cudnn_ffi._calling.overlap import check_overlap
 from cudnn_ffi._cuda import arrays
@@ -217,3 +218,10 @@ def test_overlap_is_refused_exactly_where_bytes_are_shared(x, y, works_in_place)
         assert bytes_of(x) & bytes_of(y) and not (is_same and works_in_place)
     else:
         assert not bytes_of(x) & bytes_of(y) or (is_same and works_in_place)
+
+
+@pytest.mark.parametrize(("library", "layout"), [(Jax, "NCHW"), (CuPy, "NHWC")])
+def test_results_follow_their_input_unless_jax_must_hold_them(library, layout):
+    x = library(np.ndarray((2, 4, 5, 3), "float32", MEMORY).transpose(0, 3, 1, 2))
+    ((_, result),) = cudnn.softmax._request_for({"x": x}, None).outputs
+    assert result.layout == layout

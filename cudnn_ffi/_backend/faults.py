@@ -10,6 +10,7 @@ from typing import Any
 
 from cudnn_ffi._backend import surface
 from cudnn_ffi._backend.fault import Fault, Offer, engines
+from cudnn_ffi._loader.gpus import DROPPING_RELEASE, OLDEST_KEPT
 from cudnn_ffi._tensors.spec import has_layout
 
 _FORWARD, _DATA, _FILTER = (
@@ -646,8 +647,8 @@ FAULTS = {
         "Everything",
         "Refused: use cuDNN 9.10 or earlier",
         "Reported unsupported by PyTorch and CUDA.jl",
-        since=(9, 11),
-        gpus=(0, 74),
+        since=DROPPING_RELEASE,
+        gpus=(0, OLDEST_KEPT - 1),
     ),
     "no_fusion_engines": Fault(
         "gelu, float16 matrix products and other fusions have no engine",

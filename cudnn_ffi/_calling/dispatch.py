@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from cudnn_ffi._calling.shortcut import Shortcut
-from cudnn_ffi._cuda.arrays import KINDS, Array, kind_of, spec_of
+from cudnn_ffi._cuda.arrays import KINDS, Array, kind_of, spec_of, with_kinds
 from cudnn_ffi._cuda.ordering import choose_stream, minding_captures, watch_streams
 from cudnn_ffi._cuda.site import Site, current_site, local
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM, is_captured, stream_handle
@@ -163,8 +163,7 @@ class Launcher:
         for name in request.problem.updates():
             spec_of(name, given[name], written=True)
         site = current_site(max(pointers, default=0))
-        operands = [(kind, array) for array in given.values() if (kind := kind_of(array))]
-        with minding_captures(site, operands, stream):
+        with minding_captures(site, with_kinds(given.values()), stream):
             executable = self._executable_at(site, request)
         if RESERVE in outputs:
             check_planned(

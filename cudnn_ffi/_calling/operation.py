@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 
 from cudnn_ffi._calling.dispatch import Launcher, name_outputs
 from cudnn_ffi._calling.plan import Plan, make_plan
-from cudnn_ffi._cuda.arrays import kind_of, spec_of
+from cudnn_ffi._cuda.arrays import kind_of, spec_of, with_kinds
 from cudnn_ffi._cuda.site import Site
 from cudnn_ffi._planning import planner
 from cudnn_ffi._planning.executable import Executable
@@ -24,7 +24,7 @@ _Parameters = ParamSpec("_Parameters")
 def request_for(problem: Problem, out: Any, keywords: Mapping[str, Any]) -> Request:
     """The problem with the layout of `out`, and with the `Keywords` that choose its engine."""
     outputs = problem.outputs()
-    if _has_odd_immutable(keywords.values()):
+    if _has_odd_immutable(problem, keywords):
         outputs = {name: TensorSpec(spec.shape, spec.dtype) for name, spec in outputs.items()}
     for name, array in name_outputs(problem, out).items():
         label = "out" if len(outputs) == 1 else f"out ({name})"
@@ -37,10 +37,10 @@ def request_for(problem: Problem, out: Any, keywords: Mapping[str, Any]) -> Requ
     return request
 
 
-def _has_odd_immutable(arguments: Iterable[Any]) -> bool:
+def _has_odd_immutable(problem: Problem, arguments: Mapping[str, Any]) -> bool:
     """Results follow their input's layout, but JAX makes only C-contiguous arrays."""
-    immutables = (each for each in arguments if (kind := kind_of(each)) and kind.is_immutable)
-    return any(not has_layout(spec_of("", each), "NCHW") for each in immutables)
+    odd = (name for name, spec in problem.inputs().items() if not has_layout(spec, "NCHW"))
+    return any(kind.is_immutable for kind, _ in with_kinds(map(arguments.get, odd)))
 
 
 def refuse_stream(keywords: Mapping[str, Any]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from cudnn_ffi._arguments import choice
 from cudnn_ffi._calling.bound import BoundCall, bound_call
 from cudnn_ffi._calling.dispatch import Launcher, check_planned, name_outputs
-from cudnn_ffi._cuda.arrays import Array, kind_of, spec_of
+from cudnn_ffi._cuda.arrays import Array, spec_of, with_kinds
 from cudnn_ffi._cuda.ordering import minding_captures
 from cudnn_ffi._cuda.site import Site, current_site
 from cudnn_ffi._planning import planner
@@ -23,7 +23,7 @@ def make_plan(request: Request, arrays: Sequence[Any] = ()) -> Plan:
     """`arrays` pick the GPU if the thread has no context."""
     if request.options.device:
         return Plan(planner.search_for(request).default())
-    operands = [(kind, array) for array in arrays if (kind := kind_of(array))]
+    operands = with_kinds(arrays)
     site = current_site(max((kind.peek(array)[0] for kind, array in operands), default=0))
     with minding_captures(site, operands, None):
         return Plan(planner.executable_at(site, request))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -244,6 +244,11 @@ def kind_of(value: object) -> Kind | None:
     if attributes is None or (kind and "__cuda_array_interface__" not in attributes):
         KINDS[type(value)] = kind
     return kind
+
+
+def with_kinds(values: Iterable[object]) -> list[tuple[Kind, Array]]:
+    """The GPU arrays among `values`, each with its kind."""
+    return [(kind, value) for value in values if (kind := kind_of(value))]
 
 
 def _classify(value: object) -> Kind | None:

@@ -7,10 +7,9 @@ from typing import Any
 
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.driver import ffi
+from cudnn_ffi._loader.gpus import CAPABILITY_MAJOR, CAPABILITY_MINOR
 
 _MULTIPROCESSOR_COUNT = 16
-_CAPABILITY_MAJOR = 75
-_CAPABILITY_MINOR = 76
 
 
 @functools.cache
@@ -20,7 +19,7 @@ def describe_device(ordinal: int) -> dict[str, Any]:
     driver.call("cuDeviceGetName", name, len(name), device)
     major, minor, multiprocessors = (
         driver.get("cuDeviceGetAttribute", "int", attribute, device)
-        for attribute in (_CAPABILITY_MAJOR, _CAPABILITY_MINOR, _MULTIPROCESSOR_COUNT)
+        for attribute in (CAPABILITY_MAJOR, CAPABILITY_MINOR, _MULTIPROCESSOR_COUNT)
     )
     return {
         "name": ffi.string(name).decode(),

@@ -75,11 +75,6 @@ class Site:
         self.repeats: Cache[Any, Any] = Cache(2048)
         self._workspaces: Cache[int, Memory] = Cache(64)
 
-    @property
-    def may_wait(self) -> bool:
-        """Waiting for the GPU, as freeing memory does, would break a capture."""
-        return not (self.plans_in_capture or self.context.is_capturing)
-
     def handle(self, library: Library) -> Handle:
         """The handle for planning with. The stream of its last call may be destroyed by now."""
         if library not in self.handles:

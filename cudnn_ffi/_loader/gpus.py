@@ -3,14 +3,15 @@
 import contextlib
 import ctypes
 import os
-from collections.abc import Collection
+from collections.abc import Iterable, Iterator
 
 from . import elf, fixes, system
 from .version import Version
 
 DRIVER = "nvcuda.dll" if system.WINDOWS else "libcuda.so.1"
 _UNVERSIONED = "libcuda.so"
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # of CUdevice_attribute
+DROPPING_RELEASE, OLDEST_KEPT = (9, 11), 75  # from it on, GPUs need this compute capability
 
 
 def provide_unversioned_name() -> None:
@@ -26,28 +27,29 @@ def provide_unversioned_name() -> None:
             ctypes.CDLL(f"/proc/self/fd/{file}")
 
 
-def capabilities() -> list[int]:
+def capabilities() -> Iterator[int]:
     """Of each GPU, 90 for 9.0. There are none until CUDA is started, which would break a fork."""
     try:
         driver = ctypes.CDLL(DRIVER)
     except OSError:
-        return []
+        return
 
     def ask(function: str, *arguments: int) -> int:
         answer = ctypes.c_int()
         driver[function](ctypes.byref(answer), *arguments)
         return answer.value
 
-    return [
-        10 * ask("cuDeviceGetAttribute", _CAPABILITY_MAJOR, device)
-        + ask("cuDeviceGetAttribute", _CAPABILITY_MINOR, device)
-        for device in (ask("cuDeviceGet", index) for index in range(ask("cuDeviceGetCount")))
-    ]
+    for index in range(ask("cuDeviceGetCount")):
+        device = ask("cuDeviceGet", index)
+        major = ask("cuDeviceGetAttribute", CAPABILITY_MAJOR, device)
+        yield 10 * major + ask("cuDeviceGetAttribute", CAPABILITY_MINOR, device)
 
 
-def generation_problem(version: Version, capabilities: Collection[int]) -> str | None:
+def generation_problem(version: Version, capabilities: Iterable[int]) -> str | None:
     """What is wrong, if a release has dropped every one of these GPUs."""
-    if version < (9, 11) or not capabilities or (best := max(capabilities)) >= 75:
+    if version < DROPPING_RELEASE:
+        return None
+    if (best := max(capabilities, default=OLDEST_KEPT)) >= OLDEST_KEPT:
         return None
     return (
         f"cuDNN {version} needs a GPU of compute capability 7.5 or more, not {best / 10}. "

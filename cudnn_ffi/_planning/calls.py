@@ -56,6 +56,10 @@ class Workspace:
     size: int
 
 
+def workspace_among(arguments: Sequence[object]) -> int:
+    return max((each.size for each in arguments if isinstance(each, Workspace)), default=0)
+
+
 def c_arguments(target: Target, function: str, arguments: Sequence[object]) -> list[Any]:
     """Spell out `arguments` as the C signature of `function` asks, but for addresses and handles.
 
@@ -105,8 +109,7 @@ class LegacyCall:
         self, target: Target, function: str, arguments: Sequence[object], variant: str = ""
     ) -> None:
         self.name = f"{function} ({variant})" if variant else function
-        sizes = (argument.size for argument in arguments if isinstance(argument, Workspace))
-        self.workspace_size = max(sizes, default=0)
+        self.workspace_size = workspace_among(arguments)
         self._library = target.library
         self._function = function
         self._arguments = c_arguments(target, function, arguments)

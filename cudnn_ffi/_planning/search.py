@@ -11,7 +11,6 @@ from typing import NoReturn
 
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._cuda.memory import check_not_full
-from cudnn_ffi._cuda.site import current_site
 from cudnn_ffi._loader import (
     AllocFailedError,
     CudnnError,
@@ -70,7 +69,8 @@ class Search:
         """Give the engine its trial. Where none can run, the table of faults has decided."""
         if executable.is_plain and (executable.api == "graph" or not executable.is_compiled):
             executable.is_proven = True  # there is no plainer road
-        if executable.is_proven or self.target.handle is None or not current_site().may_wait:
+        handle = self.target.handle  # A trial waits for the GPU, which would break a capture.
+        if executable.is_proven or handle is None or handle.context.is_capturing:
             return True
         try:
             objection = self._trial.objection(executable)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._descriptors.base import Descriptor
 from cudnn_ffi._descriptors.dropout import DropoutDescriptor
-from cudnn_ffi._planning.calls import Addresses, Launch, LegacyCall, Workspace
+from cudnn_ffi._planning.calls import Addresses, Launch, LegacyCall, workspace_among
 from cudnn_ffi._tensors.view import View
 
 
@@ -24,8 +24,7 @@ class DrawingCall:
     describe_first: Callable[[DropoutDescriptor], Descriptor] = lambda dropout: dropout
 
     def __post_init__(self) -> None:
-        sizes = (each.size for each in self.rest if isinstance(each, Workspace))
-        self.workspace_size = max(sizes, default=0)
+        self.workspace_size = workspace_among(self.rest)
 
     def bind(self, addresses: Addresses) -> Launch:
         dropout = DropoutDescriptor(self.probability, library=self.target.library)
