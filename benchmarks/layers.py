@@ -44,7 +44,9 @@ def convolution(size, channels, filters, window, stride):
         "conv": (partial(cudnn.conv, x, w, **tuned), partial(functional.conv2d, x, w, **geometry)),
         "conv_bias_relu": (
             partial(cudnn.conv, x, w, bias, activation="relu", **tuned),
-            lambda: functional.conv2d(x, w, bias, **geometry).relu_(),
+            partial(
+                torch.cudnn_convolution_relu, x, w, bias, [stride] * 2, [padding] * 2, [1, 1], 1
+            ),
         ),
         "backward_data": (
             partial(cudnn.conv_backward_data, dy, w, x.shape, **tuned),
@@ -59,6 +61,8 @@ def convolution(size, channels, filters, window, stride):
         name: side_by_side(gpu_seconds, {"cudnn_ffi": ours, "pytorch": theirs})
         for name, (ours, theirs) in pairs.items()
     }
+    separate = {"separate": lambda: functional.conv2d(x, w, bias, **geometry).relu_()}
+    times["conv_bias_relu"] |= side_by_side(gpu_seconds, separate)
     if stride > 1:
         folded = partial(cudnn.conv_backward_data, dy, w, x.shape, fold=True, **tuned)
         times["backward_data"] |= side_by_side(gpu_seconds, {"folded": folded})
@@ -69,12 +73,17 @@ def batch_norm():
     x, residual = tensor(BATCH, 256, 56, 56), tensor(BATCH, 256, 56, 56)
     scale, bias, mean, var = (torch.rand(256, device="cuda") for _ in range(4))
     fused = {"training": True, "residual": residual, "activation": "relu"}
+
+    def separate():
+        return (
+            functional.batch_norm(x, mean, var, scale, bias, training=True).add_(residual).relu_()
+        )
+
     calls = {
         "cudnn_ffi": partial(cudnn.batch_norm, x, scale, bias, mean, var, **fused, tune=True),
         "untuned": partial(cudnn.batch_norm, x, scale, bias, mean, var, **fused),
-        "pytorch": lambda: (
-            functional.batch_norm(x, mean, var, scale, bias, training=True).add_(residual).relu_()
-        ),
+        "pytorch": separate,
+        "compiled": torch.compile(separate),
     }
     return side_by_side(gpu_seconds, calls)
 

@@ -9,6 +9,7 @@ import pycuda.autoprimaryctx  # noqa: F401
 import timm
 import torch
 from timing import host_seconds, side_by_side
+from torch.fx.experimental import optimization
 
 import cudnn_ffi as cudnn
 
@@ -36,20 +37,21 @@ def as_cuda_graph(call):
     return graph.replay, result
 
 
-def batch(size, model, network):
+def batch(size, model, folded, network):
     x = torch.randn(size, 3, 224, 224, device="cuda", dtype=torch.float16)
     x = x.contiguous(memory_format=torch.channels_last)
     images = EXAMPLE["upload"](x.cpu().numpy())
     network(images)
     with cudnn.capture() as recording:
         logits = network(images)
-    replay, expected = as_cuda_graph(partial(model, x))
-    compiled = torch.compile(model, mode="reduce-overhead", dynamic=False)
+    replay, expected = as_cuda_graph(partial(folded, x))
+    compiled = torch.compile(folded, dynamic=False, options={"freezing": True})
+    compiled_replay, _ = as_cuda_graph(partial(compiled, x))
     calls = {
         "cudnn_ffi": recording.replay,
         "pytorch_eager": partial(model, x),
         "pytorch_cuda_graph": replay,
-        "pytorch_compile": partial(compiled, x),
+        "pytorch_compile": compiled_replay,
     }
     times = side_by_side(partial(host_seconds, calls=20, rounds=3, until_done=True), calls)
     error = (torch.tensor(logits.get()).flatten(1) - expected.cpu()).abs().max()
@@ -62,8 +64,9 @@ def measure():
     model = random_model()
     network = EXAMPLE["ResNet"]({name: a.cpu().numpy() for name, a in model.state_dict().items()})
     torch.backends.cudnn.benchmark = True
-    model = model.half().to(memory_format=torch.channels_last)
-    return {f"batch_{size}_us": batch(size, model, network) for size in (1, 32)}
+    both = model, optimization.fuse(model)  # which folds each batch norm into its convolution
+    models = [each.half().to(memory_format=torch.channels_last) for each in both]
+    return {f"batch_{size}_us": batch(size, *models, network) for size in (1, 32)}
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 import operator
 from collections.abc import Collection, Sequence
@@ -54,12 +53,6 @@ def real(name: str, value: object) -> float:
     if not isinstance(value := _scalar(value), numbers.Real):
         raise TypeError(f"{name} must be a real number, not {value!r}")
     return float(value)
-
-
-def epsilon(eps: object) -> float:
-    if not 0 <= (number := real("eps", eps)) < math.inf:
-        raise ValueError(f"eps must be finite and at least 0, not {eps}")
-    return number
 
 
 def flag(name: str, value: object) -> bool:

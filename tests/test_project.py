@@ -4,15 +4,15 @@ import ast
 import graphlib
 import inspect
 import re
+import shutil
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import cudnn_ffi
-from tools import api_reference
+from tools import api_reference, fetch, stub
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -80,15 +80,8 @@ def test_every_public_name_is_documented(name):
     assert getattr(cudnn_ffi, name).__doc__
 
 
-def test_names_at_run_time_are_those_that_type_checkers_see():
-    nodes = ast.walk(ast.parse(Path(cudnn_ffi.__file__).read_text()))
-    seen = {
-        alias.name: getattr(import_module("." + (node.module or ""), "cudnn_ffi"), alias.name)
-        for node in nodes
-        if isinstance(node, ast.ImportFrom)
-        for alias in node.names
-    }
-    assert seen == {name: getattr(cudnn_ffi, name) for name in cudnn_ffi.__all__}
+def test_the_stub_is_current():
+    assert stub.FILE.read_text() == stub.text(), "python -m tools.api_reference"
 
 
 def test_every_operation_takes_the_common_keywords():
@@ -100,19 +93,16 @@ def test_every_operation_takes_the_common_keywords():
     assert all("keywords" in inspect.signature(each).parameters for each in operations)
 
 
-def test_type_checkers_see_real_signatures(tmp_path):
-    (tmp_path / "user.py").write_text(
-        "import cudnn_ffi as cudnn\n"
-        "x = cudnn.TensorSpec((1, 1, 3, 3), 'float32')\n"
-        "size: int = cudnn.conv.plan(x, x, stride=2, tune=True).workspace_size\n"
-        "cudnn.conv(x, x, groups='two')\n"
-        "cudnn.conv.plan(x, x, strides=2)\n"
-        "cudnn.conv.plan(x, x, tune='yes')\n"
-        "cudnn.convolution\n"
-    )
-    command = [sys.executable, "-m", "mypy", tmp_path / "user.py"]
-    report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
-    assert re.findall(r"user.py:(\d+): error", report) == ["4", "5", "6", "7"], report
+@pytest.mark.parametrize("checker", ["mypy", "pyright"])
+def test_type_checkers_see_a_users_program_rightly(checker, tmp_path):
+    program = Path(shutil.copy(ROOT / "tests/data/typed-user.txt", tmp_path / "user.py"))
+    command = [sys.executable, "-m", "mypy"]
+    if checker == "pyright":
+        command = [*fetch.pyright(), "--pythonpath", sys.executable]
+    report = subprocess.run([*command, program], cwd=ROOT, capture_output=True, text=True).stdout
+    lines = enumerate(program.read_text().splitlines(), 1)
+    wrong = {str(number) for number, line in lines if line.endswith("# wrong")}
+    assert set(re.findall(r"user.py:(\d+)(?::\d+ -|:) error", report)) == wrong, report
 
 
 def test_the_api_reference_is_current():

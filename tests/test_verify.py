@@ -13,7 +13,7 @@ from cudnn_ffi._calling import operation as operations
 from cudnn_ffi._cli import doctor, main
 from cudnn_ffi._graph import graph as graphs
 from cudnn_ffi._planning import trial
-from cudnn_ffi._planning.program import RESERVE
+from cudnn_ffi._planning.reserve import RESERVE
 from cudnn_ffi._verify import running, session
 from cudnn_ffi._verify.case import Call, Case
 from cudnn_ffi._verify.families import (
@@ -124,7 +124,7 @@ def test_definitions_by_hand():
 def test_one_wrong_element_among_many_is_seen(harm):
     expected = np.random.default_rng(0).standard_normal((40, 50))
     expected[0, 0], expected[3, 7] = 30, 1
-    call = Call(None, {}, {}, {}, {"y": expected}, {}, {}, "float16", 1)
+    call = Call(None, {}, {}, {}, {"y": expected}, {}, {}, "float16", 1, {})
     rounded = expected.astype(np.float16).astype(np.float64)
     assert running.judge(call, "y", rounded) is None
     assert trial._count_differences(rounded, expected, 1e-2) == 0

@@ -13,7 +13,6 @@ import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
 from cudnn_ffi._calling.overlap import check_overlap
 from cudnn_ffi._cuda import arrays
-from cudnn_ffi._planning.calls import Addresses
 from cudnn_ffi._tensors.spec import has_layout, is_dense, like
 from cudnn_ffi._tensors.view import View
 
@@ -136,7 +135,6 @@ def test_arrays_that_differ_have_different_keys(library, view, data):
     assume(other.size and (other.dtype != view.dtype or spec_like(other) != spec_like(view)))
     kind, pair = arrays.kind_of(library(view)), (library(view), library(other))
     assert kind.peek(pair[0]) != kind.peek(pair[1])
-    assert kind.glance(pair[0]) is None or kind.glance(pair[0]) != kind.glance(pair[1])
 
 
 @seeded
@@ -171,7 +169,7 @@ def test_what_a_spec_says_of_its_memory(view):
 @seeded
 @given(views(), st.data())
 def test_views_inside_a_plan(view, data):
-    operand, at = View(spec_like(view), "x"), Addresses({"x": view.ctypes.data}, 0, 0)
+    operand, at = View(spec_like(view), "x"), {"x": view.ctypes.data}
     for _ in range(3):
         axis = data.draw(st.integers(0, view.ndim - 1))
         starts = [data.draw(st.integers(0, n - 1)) for n in view.shape]
@@ -187,8 +185,8 @@ def test_views_inside_a_plan(view, data):
         if view.ndim > 1:
             steps.append((operand.at(axis, starts[axis]), np.moveaxis(view, axis, 0)[starts[axis]]))
         operand, view = data.draw(st.sampled_from(steps))
-        assert np.array_equal(of_spec(at.of(operand), operand.spec), of_view(view))
-        assert at.of(operand) % operand.spec.alignment == 0
+        assert np.array_equal(of_spec(operand.address(at), operand.spec), of_view(view))
+        assert operand.address(at) % operand.spec.alignment == 0
 
 
 @seeded

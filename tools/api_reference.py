@@ -1,4 +1,4 @@
-"""Write docs/api.md from the docstrings of the public names.
+"""Write docs/api.md and cudnn_ffi/__init__.pyi from the public names.
 
 python -m tools.api_reference
 """
@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import cudnn_ffi
+from tools import stub
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 INTRODUCTION = """\
@@ -96,3 +97,4 @@ def page() -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8")
+    stub.FILE.write_text(stub.text(), encoding="utf-8")

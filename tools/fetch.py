@@ -30,6 +30,7 @@ CACHE = Path(
 )
 PYPI_NAMES = ("nvidia-cudnn-cu11", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13")
 CONDA_NAME = "cudnn"
+PYRIGHT = "1.1.408"
 DRIVER_STUB = "cuda-driver-dev_linux-64", "13.2.75"
 
 
@@ -91,6 +92,23 @@ def driver_stub() -> Path:
         extract(archive, folder)
 
     return next(_cached(f"{name}-{version}", fill).glob("targets/*"))
+
+
+def pyright() -> list[Path]:
+    """The command that runs conda-forge's build of the type checker."""
+
+    def fill(folder: Path) -> None:
+        records = asyncio.run(
+            rattler.solve(
+                ["conda-forge"],
+                [f"pyright=={PYRIGHT}"],
+                virtual_packages=rattler.VirtualPackage.detect(),
+            )
+        )
+        asyncio.run(rattler.install(records, folder, show_progress=False))
+
+    root = _cached(f"pyright-{PYRIGHT}", fill)
+    return [root / "bin" / "node", next(root.glob("lib/*/site-packages/pyright/dist/index.js"))]
 
 
 def offered() -> list[Package]:

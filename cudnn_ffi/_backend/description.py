@@ -15,6 +15,7 @@ from cudnn_ffi._backend.descriptor import data_type
 from cudnn_ffi._descriptors.geometry import Geometry, Shape
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.spec import TensorSpec, is_dense, like
+from cudnn_ffi._tensors.variables import Late
 
 
 class Place(Protocol):
@@ -31,11 +32,13 @@ class Value:
     uid: int
     spec: TensorSpec
     place: Any = None
-    constant: float | None = None
+    constant: float | Late | None = None  # read from the host
     name: str = ""
 
     def __str__(self) -> str:
-        return (self.name or f"t{self.uid}") if self.constant is None else repr(self.constant)
+        if self.constant is None or isinstance(self.constant, Late):
+            return self.name or f"t{self.uid}"
+        return repr(self.constant)
 
 
 class Node:
@@ -92,8 +95,8 @@ class Description:
             value.spec = TensorSpec(value.spec.shape, dtype, strides=value.spec.strides)
         return value
 
-    def scalar(self, constant: float, rank: int, dtype: str = "float32") -> Value:
-        value = self.virtual(TensorSpec((1,) * rank, dtype))
+    def scalar(self, constant: float | Late, rank: int) -> Value:
+        value = self.virtual(TensorSpec((1,) * rank, "float32"))
         value.constant = constant
         return value
 
@@ -191,7 +194,13 @@ class Description:
         return y
 
     def norm(
-        self, mode: str, x: Value, scale: Value, bias: Value | None, eps: float, **statistics: Value
+        self,
+        mode: str,
+        x: Value,
+        scale: Value,
+        bias: Value | None,
+        eps: float | Late,
+        **statistics: Value,
     ) -> Value:
         """`mode` is a member of `enums.BackendNormMode`. Training writes `statistics`."""
         y = self.virtual(like(x.spec, dtype=compute_dtype(x.spec.dtype)))

@@ -1,32 +1,33 @@
 """The path of every call. It is kept short by remembering what earlier calls worked out.
 
-A call's key holds all its arguments but the addresses of its arrays, and leads to a `Shortcut`.
-The addresses and the stream then lead to launches that are ready to run. Whatever is checked is
-checked when one of the two is first made. A call that allocates nothing and needs no ordering is
-also remembered whole, addresses included, so that repeating it takes a single look-up.
+A call's key holds all its arguments but the addresses of its arrays and the values of its scalars,
+and leads to a `Shortcut`. The addresses and the stream then lead to launches that are ready to
+run. Whatever is checked is checked when one of the two is first made.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from cudnn_ffi._calling.shortcut import Shortcut
 from cudnn_ffi._cuda.arrays import KINDS, Array, kind_of, spec_of, with_kinds
-from cudnn_ffi._cuda.ordering import choose_stream, minding_captures, watch_streams
+from cudnn_ffi._cuda.ordering import minding_captures
 from cudnn_ffi._cuda.site import Site, current_site, local
-from cudnn_ffi._cuda.streams import DEFAULT_STREAM, is_captured, stream_handle
+from cudnn_ffi._cuda.streams import stream_handle
 from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.problem import Problem, Request
-from cudnn_ffi._planning.program import RESERVE
+from cudnn_ffi._planning.reserve import UNSIZED_RESERVE
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
+from cudnn_ffi._tensors.variables import Rule
 
-_UNSEEN: Any = object()
 _MISALIGNMENT = FULL_ALIGNMENT - 1
-_EXACT = frozenset({int, str, type(None)})
+_EXACT = frozenset({int, str, type(None), object})
+_TAKEN = object()
 _FLOATS = (float, np.floating)
+NUMBERS = (*_FLOATS, int, np.integer)
 
 
 def name_outputs(problem: Problem, out: Any) -> dict[str, Array]:
@@ -46,8 +47,18 @@ def check_planned(name: str, spec: TensorSpec, planned: TensorSpec) -> None:
         raise error(f"{name} is {spec}, but the plan is for {planned}")
 
 
+class Symbol:
+    """Stands for an array. An operation that is given one leaves the call to it."""
+
+    def _call(self, launcher: Launcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
 class Launcher:
     """The base of what can be called with arrays: operations and plans."""
+
+    _rules: Mapping[str, Rule]  # of its scalars
+    _positional: Sequence[str]  # the names of its parameters
 
     def _name_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """All arguments by name, positional ones first."""
@@ -61,118 +72,92 @@ class Launcher:
         raise NotImplementedError
 
     def __call__(self, /, *args: Any, out: Any = None, stream: Any = None, **kwargs: Any) -> Any:
-        if stream is not None:
-            stream = stream_handle(stream)
-        site = local.site
-        if out is None or site is None or site.recording or not KINDS.get(type(out)):
-            return self._call(args, kwargs, out, stream)
-        key: Hashable
-        try:
-            parts = [self, stream, *kwargs]
-            for value in (*args, *kwargs.values(), out):
-                if kind := KINDS[type(value)]:
-                    parts.append(kind.glance(value))
-                else:
-                    parts.append(value if type(value) in _EXACT else _exact(value))
-            repeat = site.repeats[key := tuple(parts)]
-        except (KeyError, TypeError):  # a new type, or an argument that cannot be hashed
-            key = repeat = None
-        if repeat and not site.probe() and site.probed.value == site.identity:
-            launches, watched = repeat
-            for read, seen in watched:
-                if read() != seen:
-                    break
-            else:
-                launches.run()
-                return out
-        return self._call(args, kwargs, out, stream, key)
-
-    def _call(
-        self,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        out: Any,
-        stream: int | None,
-        repeat_key: Hashable = None,
-    ) -> Any:
-        site, shortcut, arrays, pointers = self._look_up(args, kwargs, out, stream)
-        if shortcut.is_streamless and not (site.recording or (stream and is_captured(stream))):
-            if shortcut.fresh:
-                shortcut.allocate(arrays, pointers)
-            chosen = stream or DEFAULT_STREAM
-            launches = shortcut.launches[(chosen, *pointers)]
-            (launches or shortcut.bind(site, pointers, chosen)).run()
-        else:
-            shortcut.run(site, arrays, pointers, stream)
-        if repeat_key and shortcut.is_repeatable and site.recording is None:
-            operands = shortcut.operands(arrays)
-            chosen, others = choose_stream(operands, stream)
-            if not others and (launches := shortcut.launches[(chosen, *pointers)]):
-                site.repeats[repeat_key] = launches, watch_streams(operands, chosen)
-        return shortcut.result(arrays)
-
-    def _look_up(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, stream: int | None = None
-    ) -> tuple[Site, Shortcut, list[Array], list[int]]:
         key = [self, len(args), *kwargs]
+        given = [*args, *kwargs.values()]
+        scalars = self._rules and self._take_scalars(
+            given, (*self._positional[: len(args)], *kwargs)
+        )
+        if out is not None:
+            given += out if isinstance(out, (tuple, list)) else (out,)
         arrays, pointers = [], []
-        outs = out if isinstance(out, (tuple, list)) else (out,)
-        for value in (*args, *kwargs.values(), *outs):
-            kind = KINDS.get(type(value), _UNSEEN)
-            if kind is _UNSEEN:
+        for value in given:
+            try:
+                kind = KINDS[type(value)]
+            except KeyError:
                 kind = kind_of(value)
-            if kind is None:
-                key.append(value if type(value) in _EXACT else _exact(value))
-            else:
+            if kind:
                 pointer, geometry = kind.peek(value)
                 key += kind, geometry, pointer & _MISALIGNMENT
                 arrays.append(value)
                 pointers.append(pointer)
-        site = local.site
-        if site is not None and not site.probe() and site.probed.value == site.identity:
-            try:
-                if shortcut := site.shortcuts[tuple(key)]:
-                    return site, shortcut, arrays, pointers
-            except TypeError:
-                pass
-        site, shortcut = self._prepare(_hashable(key), args, kwargs, out, pointers, stream)
-        return site, shortcut, arrays, pointers
+            else:
+                key.append(value if type(value) in _EXACT else _exact(value))
+        if stream is not None:
+            stream = stream_handle(stream)
+        site: Any = local.site
+        try:
+            is_current = site and not site.probe() and site.probed.value == site.identity
+            shortcut = is_current and site.shortcuts[tuple(key)]
+        except TypeError:  # an argument that cannot be hashed
+            shortcut = None
+        if not shortcut:
+            for symbol in (value for value in given if isinstance(value, Symbol)):
+                placing = {n: v for n, v in (("out", out), ("stream", stream)) if v is not None}
+                return symbol._call(self, args, kwargs | placing)
+            site, shortcut = self._prepare(args, kwargs, out, stream, _hashable(key))
+        values = shortcut.values | scalars if scalars else shortcut.values
+        return shortcut.run(site, arrays, pointers, values, stream)
+
+    def _take_scalars(self, given: list[Any], names: Sequence[str]) -> dict[str, float]:
+        """Check them, and leave a mark in `given`. 0 and 1 stay: a plan may depend on them."""
+        scalars, rules = {}, self._rules
+        for index, name in enumerate(names):
+            if name in rules and isinstance(value := given[index], NUMBERS) and 0 != value != 1:
+                scalars[name], given[index] = rules[name].check(name, value), _TAKEN
+        return scalars
 
     def _prepare(
         self,
-        key: Any,
         args: Sequence[Any],
         kwargs: dict[str, Any],
         out: Any,
-        pointers: list[int],
         stream: int | None,
+        key: Any = None,
     ) -> tuple[Site, Shortcut]:
         # Without a site, arguments are checked first: their errors should not need a GPU.
         if local.site is not None and (known := (site := current_site()).shortcuts[key]):
             return site, known
         arguments = self._name_arguments(args, kwargs)
         request = self._request_for(arguments, out)
-        outputs = name_outputs(request.problem, out)
-        if request.problem.accumulates() and outputs.keys() != request.problem.outputs().keys():
-            raise ValueError(f"out must hold what to add to, for {list(request.problem.outputs())}")
+        problem = request.problem
+        outputs = name_outputs(problem, out)
+        if problem.accumulates() and outputs.keys() != problem.outputs().keys():
+            raise ValueError(f"out must hold what to add to, for {list(problem.outputs())}")
         named = *arguments.items(), *outputs.items()  # a plain keyword may have an output's name
         given = {name: value for name, value in named if kind_of(value)}
-        for name in (*request.problem.inputs(), *outputs):
+        for name in (*problem.inputs(), *outputs):
             if name not in given:
                 raise TypeError(f"{name} is a spec, with no memory: specs can only be planned for")
-        for name in request.problem.updates():
+        for name in problem.updates():
             spec_of(name, given[name], written=True)
-        site = current_site(max(pointers, default=0))
-        with minding_captures(site, with_kinds(given.values()), stream):
-            executable = self._executable_at(site, request)
-        if RESERVE in outputs:
-            check_planned(
-                f"out ({RESERVE})", spec_of("out", outputs[RESERVE]), executable.outputs[RESERVE]
-            )
-        shortcut = Shortcut(executable, given)
+        executable = planned(given.values(), stream, lambda at: self._executable_at(at, request))
+        for name, array in outputs.items():
+            if problem.outputs()[name] is UNSIZED_RESERVE:
+                check_planned(f"out ({name})", spec_of("out", array), executable.outputs[name])
+        site, shortcut = current_site(), Shortcut(executable, given, problem.values())
         if key is not None:
             site.shortcuts[key] = shortcut
         return site, shortcut
+
+
+def planned(
+    arguments: Iterable[Any], stream: int | None, plan: Callable[[Site], Executable]
+) -> Executable:
+    """The arrays among `arguments` pick the GPU if the thread has no context."""
+    operands = with_kinds(arguments)
+    site = current_site(max((kind.peek(array)[0] for kind, array in operands), default=0))
+    with minding_captures(site, operands, stream):
+        return plan(site)
 
 
 def _exact(value: Any) -> Any:

@@ -4,8 +4,16 @@ from __future__ import annotations
 
 import functools
 import inspect
+import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec
+from typing import (
+    Annotated,
+    Any,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from cudnn_ffi._calling.dispatch import Launcher, name_outputs
 from cudnn_ffi._calling.plan import Plan, make_plan
@@ -15,21 +23,22 @@ from cudnn_ffi._planning import planner
 from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.options import Keywords, Options
 from cudnn_ffi._planning.problem import Problem, Request, check_spec
-from cudnn_ffi._planning.program import RESERVE
+from cudnn_ffi._planning.reserve import UNSIZED_RESERVE
 from cudnn_ffi._tensors.spec import TensorSpec, has_layout
+from cudnn_ffi._tensors.variables import Rule
 
-_Parameters = ParamSpec("_Parameters")
+_Describe = Callable[..., Problem]
 
 
 def request_for(problem: Problem, out: Any, keywords: Mapping[str, Any]) -> Request:
     """The problem with the layout of `out`, and with the `Keywords` that choose its engine."""
     outputs = problem.outputs()
     if _has_odd_immutable(problem, keywords):
-        outputs = {name: TensorSpec(spec.shape, spec.dtype) for name, spec in outputs.items()}
+        outputs |= {name: TensorSpec(o.shape, o.dtype) for name, o in outputs.items() if o.size}
     for name, array in name_outputs(problem, out).items():
         label = "out" if len(outputs) == 1 else f"out ({name})"
         spec = spec_of(label, array, written=True)
-        if name != RESERVE:
+        if outputs[name] is not UNSIZED_RESERVE:
             check_spec(label, spec, outputs[name].shape, outputs[name].dtype)
             outputs[name] = spec
     request = Request(problem, tuple(outputs.items()), Options.parse(keywords))
@@ -48,36 +57,29 @@ def refuse_stream(keywords: Mapping[str, Any]) -> None:
         raise TypeError("stream= is for calling or binding a plan: the plan itself keeps none")
 
 
-def _received(name: str, value: Any, annotation: str) -> Any:
-    """An argument as the decorated function gets it."""
-    first, *others = annotation.split(" | ")
-    if first != "Array":
-        if kind_of(value):
-            raise TypeError(
-                f"{name} must be a plain value, not a {type(value).__name__}: use .tolist()"
-            )
-        return value
-    is_other = value is None if others == ["None"] else others and not kind_of(value)
-    return value if is_other else spec_of(name, value)
-
-
-class Operation(Launcher, Generic[_Parameters]):
+class Operation(Launcher):
     """Decorates a function that checks its arguments and returns a `Problem`.
 
-    Arrays reach it as specs, through parameters whose annotation begins with `Array`. It declares,
-    and never receives, `**keywords: Unpack[Keywords]`.
+    Arrays reach it as specs, through parameters that are annotated so, and scalars as `variables`
+    has it. The operation also takes the `Keywords`, which the function never sees.
     """
 
-    def __init__(self, describe: Callable[_Parameters, Problem]) -> None:
-        self._describe: Callable[..., Problem] = describe
-        self._name = describe.__name__
+    def __init__(self, describe: _Describe, results: str = "", **more: str) -> None:
+        self._describe, self._name = describe, describe.__name__
+        self._results = results, more
         functools.update_wrapper(self, describe)
+        own = inspect.signature(describe).parameters
+        self._positional = tuple(own)
+        keywords = inspect.Parameter("keywords", inspect.Parameter.VAR_KEYWORD)
+        self.__signature__ = inspect.Signature([*own.values(), keywords])
 
-    if TYPE_CHECKING:
+    @classmethod
+    def giving(cls, results: str, **more: str) -> Callable[[_Describe], Operation]:
+        """The names of several results, for type checkers. Each of `more` is a parameter that adds
+        some, and "?" marks one that depends on a value."""
+        return lambda describe: cls(describe, results, **more)
 
-        def __call__(self, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any: ...
-
-    def plan(self, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Plan:
+    def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
         """Choose an engine without running it. A `TensorSpec` may stand for any array."""
         refuse_stream(kwargs)
         arguments = self._name_arguments(args, kwargs)
@@ -91,26 +93,54 @@ class Operation(Launcher, Generic[_Parameters]):
         return self._name
 
     @functools.cached_property
-    def _signature(self) -> inspect.Signature:
-        return inspect.signature(self._describe)
+    def _hints(self) -> dict[str, Any]:
+        return get_type_hints(self._describe, include_extras=True)
+
+    @functools.cached_property
+    def _rules(self) -> dict[str, Rule]:  # type: ignore[override]
+        parts = ((name, part) for name, hint in self._hints.items() for part in _parts(hint))
+        return {name: part for name, part in parts if isinstance(part, Rule)}
 
     def _name_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            extra = self._signature.bind(*args, **kwargs).arguments.get("keywords", {})
+            extra = self.__signature__.bind(*args, **kwargs).arguments.get("keywords", {})
             for name in extra.keys() - Keywords.__optional_keys__:
                 raise TypeError(f"got an unexpected keyword argument {name!r}")
         except TypeError as error:
             raise TypeError(f"{self._name}() {error}") from None
-        return dict(zip(self._signature.parameters, args, strict=False)) | dict(kwargs)
+        return dict(zip(self._positional, args, strict=False)) | dict(kwargs)
 
     def _request_for(self, arguments: dict[str, Any], out: Any) -> Request:
-        described = {}
-        for name, value in arguments.items():
-            if parameter := self._signature.parameters.get(name):
-                described[name] = _received(name, value, parameter.annotation)
-        return request_for(self._describe(**described), out, arguments)
+        return request_for(self._problem_for(arguments), out, arguments)
+
+    def _problem_for(self, arguments: Mapping[str, Any]) -> Problem:
+        parameters = self.__signature__.parameters
+        given = {name: arguments.get(name, parameters[name].default) for name in self._positional}
+        return self._describe(**{name: self._received(name, v) for name, v in given.items()})
+
+    def _needs_array(self, name: str) -> bool:
+        return set(_parts(self._hints[name])) <= {TensorSpec, type(None)}
+
+    def _received(self, name: str, value: Any) -> Any:
+        """An argument as the decorated function gets it."""
+        parts = _parts(self._hints[name])
+        if value is None and type(None) in parts:
+            return None
+        if TensorSpec not in parts and kind_of(value):
+            raise TypeError(
+                f"{name} must be a plain value, not a {type(value).__name__}: use .tolist()"
+            )
+        if kind_of(value) or self._needs_array(name):
+            value = spec_of(name, value)
+        return self._rules[name].parse(name, value) if name in self._rules else value
 
     def _executable_at(self, site: Site, request: Request) -> Executable:
         if request.options.device:
             raise ValueError(f"device= is for {self._name}.plan(): a call runs on the current GPU")
         return planner.executable_at(site, request)
+
+
+def _parts(hint: Any) -> list[Any]:
+    """The members of a union, and what they are annotated with."""
+    is_compound = get_origin(hint) in (Annotated, Union, types.UnionType)
+    return [part for each in get_args(hint) for part in _parts(each)] if is_compound else [hint]

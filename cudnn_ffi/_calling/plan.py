@@ -2,44 +2,50 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cudnn_ffi._arguments import choice
 from cudnn_ffi._calling.bound import BoundCall, bound_call
-from cudnn_ffi._calling.dispatch import Launcher, check_planned, name_outputs
-from cudnn_ffi._cuda.arrays import Array, spec_of, with_kinds
-from cudnn_ffi._cuda.ordering import minding_captures
-from cudnn_ffi._cuda.site import Site, current_site
+from cudnn_ffi._calling.dispatch import Launcher, check_planned, name_outputs, planned
+from cudnn_ffi._cuda.arrays import Array, kind_of, spec_of
+from cudnn_ffi._cuda.site import Site
 from cudnn_ffi._planning import planner
 from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.problem import Request
-from cudnn_ffi._planning.program import RESERVE
+from cudnn_ffi._planning.reserve import RESERVE, UNSIZED_RESERVE
 from cudnn_ffi._tensors.spec import TensorSpec, like
 
 
 def make_plan(request: Request, arrays: Sequence[Any] = ()) -> Plan:
-    """`arrays` pick the GPU if the thread has no context."""
     if request.options.device:
         return Plan(planner.search_for(request).default())
-    operands = with_kinds(arrays)
-    site = current_site(max((kind.peek(array)[0] for kind, array in operands), default=0))
-    with minding_captures(site, operands, None):
-        return Plan(planner.executable_at(site, request))
+    return Plan(planned(arrays, None, lambda at: planner.executable_at(at, request)), None, request)
 
 
 class Plan(Launcher):
     """An operation with its engine chosen. Get one from an operation's `plan`.
 
-    Call it with its `inputs`, in that order or by name, and with `out=` and `stream=`. Any thread
-    may call it: the same engine is built again for each thread and context.
+    Call it with its `inputs`, in that order or by name, and with `out=` and `stream=`. Scalars and
+    host lengths are those that it was planned with, unless the call gives others by keyword. Any
+    thread may call it: the same engine is built again for each thread and context.
     """
 
-    def __init__(self, engine: Executable, successors: Iterator[Executable] | None = None) -> None:
+    def __init__(
+        self,
+        engine: Executable,
+        successors: Iterator[Executable] | None = None,
+        request: Request | None = None,
+    ) -> None:
         self._executable = engine
-        self._request = engine.request
+        self._request = request or engine.request  # which may have been made with other values
         self._successors = successors
+        variables = self._request.problem.variables().items()
+        self._variables = {name: each for name, each in variables if name.isidentifier()}
+        self._rules = {name: each.rule for name, each in self._variables.items() if each.rule}
+        self._positional = tuple(engine.inputs)
 
     @property
     def inputs(self) -> dict[str, TensorSpec]:
@@ -112,7 +118,7 @@ class Plan(Launcher):
         return make_plan(Request(problem, tuple(outputs.items()), self._request.options))
 
     def bind(
-        self, /, *args: Array, out: Any = None, stream: Any = None, **kwargs: Array
+        self, /, *args: Array, out: Any = None, stream: Any = None, **kwargs: Any
     ) -> BoundCall:
         """Check these arrays once, for a call that repeats on them at the least cost."""
         return bound_call(self, args, kwargs, out, stream)
@@ -125,28 +131,39 @@ class Plan(Launcher):
 
     def _name_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names = list(self._executable.inputs)
-        given = [*names[: len(args)], *kwargs]
+        given = [*names[: len(args)], *(name for name in kwargs if name not in self._variables)]
         if len(args) > len(names) or sorted(given) != sorted(names):
             missing = "".join(f"; {name} is missing" for name in names if name not in given)
             raise TypeError(
-                f"the plan takes {', '.join(names)}, but got {len(args)} arrays by position and "
-                f"{list(kwargs)} by name{missing}"
+                f"the plan takes {', '.join((*names, *self._variables))}, but got {len(args)} "
+                f"arrays by position and {list(kwargs)} by name{missing}"
             )
-        return dict(zip(given, (*args, *kwargs.values()), strict=True))
+        return dict(zip(names, args, strict=False)) | dict(kwargs)
 
     def _request_for(self, arguments: dict[str, Any], out: Any) -> Request:
-        for name, array in arguments.items():
-            check_planned(name, spec_of(name, array), self._executable.inputs[name])
-        for name, array in name_outputs(self._request.problem, out).items():
-            if name != RESERVE:
-                check_planned(
-                    "out", spec_of("out", array, written=True), self._executable.outputs[name]
-                )
-        return self._request
+        request, executable = self._request, self._executable
+        values = {
+            name: spec_of(name, value) if kind_of(value) else value
+            for name, value in arguments.items()
+            if name in self._variables
+        }
+        problem = request.problem.given(values) if values else request.problem
+        is_same = problem == request.problem
+        for name, planned_for in executable.inputs.items():
+            if name == RESERVE and not is_same:  # that of another route
+                problem = problem.replace(reserve=spec_of(name, arguments[name]))
+            else:
+                check_planned(name, spec_of(name, arguments[name]), planned_for)
+        for name, array in name_outputs(problem, out).items():
+            if problem.outputs()[name] is not UNSIZED_RESERVE:
+                check_planned("out", spec_of("out", array, written=True), executable.outputs[name])
+        return dataclasses.replace(request, problem=problem)
 
     def _executable_at(self, site: Site, request: Request) -> Executable:
-        target = planner.target_at(site, request)
-        if target == self._executable.target:
+        if request != self._request:  # values that need other calls, such as one on the GPU
+            options = dataclasses.replace(request.options, device=None)
+            return planner.executable_at(site, dataclasses.replace(request, options=options))
+        if planner.target_at(site, request) == self._executable.target:
             return self._executable
         twin = site.executables[self] or planner.rebuilt_at(site, self._executable)
         site.executables[self] = twin

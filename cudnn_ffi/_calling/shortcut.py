@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections import namedtuple
 from collections.abc import Mapping
 from typing import Any
 
 from cudnn_ffi._calling.overlap import check_overlap
 from cudnn_ffi._cuda import driver
-from cudnn_ffi._cuda.arrays import Array, Kind, kind_of
+from cudnn_ffi._cuda.arrays import Array, with_kinds
 from cudnn_ffi._cuda.cache import Cache
 from cudnn_ffi._cuda.memory import check_reachable
 from cudnn_ffi._cuda.ordering import Operands, captured_among, choose_stream, run_in_order
 from cudnn_ffi._cuda.recorded import Capture, foreign_capture
 from cudnn_ffi._cuda.site import Site
-from cudnn_ffi._cuda.streams import DEFAULT_STREAM, check_stream
+from cudnn_ffi._cuda.streams import DEFAULT_STREAM, check_stream, is_captured
 from cudnn_ffi._planning.executable import Executable, Launches
 from cudnn_ffi._tensors.spec import is_dense
+from cudnn_ffi._tensors.variables import Values
+from cudnn_ffi._tensors.view import Addresses
 
 
 @functools.lru_cache(maxsize=256)
-def _result_type(names: tuple[str, ...]) -> Any:
+def result_type(names: tuple[str, ...]) -> Any:
     def reduce(results: Any) -> Any:  # pickle could not find the class by its name
         return _unpickle_results, (names, *results)
 
@@ -29,91 +32,124 @@ def _result_type(names: tuple[str, ...]) -> Any:
 
 
 def _unpickle_results(names: tuple[str, ...], *arrays: Array) -> Any:
-    return _result_type(names)(*arrays)
+    return result_type(names)(*arrays)
 
 
 class Shortcut:
     """What all calls with one key share."""
 
-    def __init__(self, executable: Executable, given: Mapping[str, Array]) -> None:
-        self.executable = executable
-        self.fresh = [spec for name, spec in executable.outputs.items() if name not in given]
-        if not all(map(is_dense, self.fresh)):
+    def __init__(self, executable: Executable, given: Mapping[str, Array], values: Values) -> None:
+        self.executable, self.values = executable, values
+        specs = executable.inputs | executable.outputs
+        fresh = {name: spec for name, spec in executable.outputs.items() if name not in given}
+        if not all(map(is_dense, fresh.values())):
             raise ValueError("out must be given: the plan was made for one with gaps")
-        self.names = [*given, *(name for name in executable.outputs if name not in given)]
-        self._model = self.names.index(next(iter(executable.inputs | executable.outputs)))
-        self.kinds: list[Kind] = [kind_of(array) for array in given.values()]  # type: ignore[misc]
-        self.kinds += [self.kinds[self._model].of_results] * len(self.fresh)
-        self.is_streamless = not any(kind.names_streams for kind in self.kinds)
+        self._names = [*given, *fresh]
+        self._model = self._names.index(next(iter(specs)))
+        operands = with_kinds(given.values())
+        self.kinds, (leader, model) = [kind for kind, _ in operands], operands[self._model]
+        self.makers = [leader.maker(model, spec) for spec in fresh.values()]
+        # The quick way serves where the arrays can name one stream at most.
+        naming = [(kind, array) for kind, array in operands if kind.names_streams]
+        readers = {kind.stream_reader(array) for kind, array in naming if kind.has_one_stream}
+        self._is_quick = len(readers) < 2 and all(kind.has_one_stream for kind, _ in naming)
+        self._read_stream: Any = next(iter(readers), None)
+        self._has_unnamed = len(naming) < len(operands)
+        self.kinds += [leader.of_results] * len(fresh)
         results = tuple(executable.outputs) or executable.request.problem.updates()[:1]
-        self.results = [self.names.index(name) for name in results]
-        self.result_type = _result_type(results) if len(results) > 1 else None
-        is_quick = all(type(kind).glance is not Kind.glance for kind in self.kinds)
-        self.is_repeatable = is_quick and not self.fresh and self.result_type is None
+        pick, named = operator.itemgetter(*map(self._names.index, results)), result_type(results)
+        self.result: Any = pick if len(results) == 1 else lambda arrays: named._make(pick(arrays))
+        self._sizes = [specs[name].nbytes for name in self._names]
+        written = map(
+            self._names.index, (*executable.outputs, *executable.request.problem.updates())
+        )
+        self._rivals = [(a, b) for a in written for b in range(len(self._names)) if a != b]
+        self._checked = [-1] * len(self._names)
         self.launches: Cache[tuple[int, ...], Launches] = Cache(128)
 
-    def allocate(self, arrays: list[Array], pointers: list[int]) -> None:
-        """Append the results that the caller gave no `out` for."""
-        kind, model = self.kinds[self._model], arrays[self._model]
-        for spec in self.fresh:
-            arrays.append(kind.empty(model, spec))
-            pointers.append(kind.of_results.peek(arrays[-1])[0])
+    def run(
+        self,
+        site: Site,
+        arrays: list[Array],
+        pointers: list[int],
+        values: Values,
+        stream: int | None,
+    ) -> Any:
+        """Allocate the results that the caller gave no `out` for, and launch."""
+        chosen, is_quick = stream or DEFAULT_STREAM, self._is_quick
+        if is_quick and self._read_stream and (named := self._read_stream()) != chosen:
+            chosen, is_quick = named, stream is None and not self._has_unnamed
+        if is_quick and not (site.recording or (chosen and is_captured(chosen))):
+            if self.makers:
+                self.allocate(arrays, pointers)
+            key = chosen, *pointers
+            if not (launches := self.launches[key]):
+                launches = self.launches[key] = self.bind(site, pointers, chosen)
+            launches.run(values)
+        else:
+            self._run_with_care(site, arrays, pointers, values, stream)
+        return self.result(arrays)
 
-    def result(self, arrays: list[Array]) -> Any:
-        if self.result_type is None:
-            return arrays[self.results[0]]
-        return self.result_type._make([arrays[index] for index in self.results])
+    def allocate(self, arrays: list[Array], pointers: list[int]) -> None:
+        for make in self.makers:
+            array, pointer = make(arrays[self._model])
+            arrays.append(array)
+            pointers.append(pointer)
 
     def operands(self, arrays: list[Array]) -> Operands:
         """The arrays with their kinds; that of the first input leads, as it picks the stream."""
         pairs = list(zip(self.kinds, arrays, strict=True))
-        return [pairs.pop(self._model), *pairs] if self._model else pairs
+        return [pairs.pop(self._model), *pairs]
 
     def bind(self, site: Site, pointers: list[int], stream: int) -> Launches:
-        named = self._checked(site, pointers)
+        addresses = self._check(site, pointers)
         if stream != DEFAULT_STREAM:
             check_stream(stream, site.context)
         workspace = site.workspace(stream, self.executable.workspace_size)
-        launches = self.executable.bind(named, workspace, stream)
-        self.launches[(stream, *pointers)] = launches
-        return launches
+        return self.executable.bind(addresses, workspace, stream)
 
-    def _checked(self, site: Site, pointers: list[int]) -> dict[str, int]:
-        executable, named = self.executable, dict(zip(self.names, pointers, strict=True))
-        for name, spec in (executable.inputs | executable.outputs).items():
-            if size := spec.nbytes:
-                check_reachable(name, named[name], size, site.context)
-        check_overlap(executable, named)
-        return named
+    def _check(self, site: Site, pointers: list[int]) -> Addresses:
+        """An address that the last binding had too is trusted, as in a repeated call."""
+        addresses, sizes = {}, self._sizes
+        for index, name in enumerate(self._names):
+            addresses[name] = pointer = pointers[index]
+            if pointer != self._checked[index] and sizes[index]:
+                check_reachable(name, pointer, sizes[index], site.context, site.allocation_at)
+        for a, b in self._rivals:
+            if -sizes[a] < pointers[a] - pointers[b] < sizes[b]:
+                check_overlap(self.executable, addresses)
+                break
+        self._checked = pointers
+        return addresses
 
-    def run(self, site: Site, arrays: list[Array], pointers: list[int], stream: int | None) -> None:
-        """Allocate and launch, with due regard for captures and other libraries' streams."""
+    def _run_with_care(
+        self,
+        site: Site,
+        arrays: list[Array],
+        pointers: list[int],
+        values: Values,
+        stream: int | None,
+    ) -> None:
+        """With due regard for captures and other libraries' streams."""
         # A result that is yet to be made will be on the stream of its model.
-        operands = self.operands(arrays + [arrays[self._model]] * len(self.fresh))
+        operands = self.operands(arrays + [arrays[self._model]] * len(self.makers))
         chosen, others = choose_stream(operands, stream)
+
+        def record(capture: Capture) -> None:
+            self.allocate(arrays, pointers)
+            capture.admit(self.operands(arrays), stream)
+            workspace = capture.workspace(self.executable.workspace_size)
+            launches = self.executable.bind(self._check(site, pointers), workspace, capture.stream)
+            capture.kept.append(launches)
+            launches.run(values)
+
         if site.recording:
-            return self._record(site, site.recording, arrays, pointers, stream)
+            return record(site.recording)
         if captured := captured_among(chosen, others):
             chosen, *forked = captured
             with driver.relaxed(), site.event.between(chosen, forked):
-                capture = foreign_capture(site.context, chosen)
-                return self._record(site, capture, arrays, pointers, stream)
+                return record(foreign_capture(site.context, chosen))
         self.allocate(arrays, pointers)
-        launches = self.launches[(chosen, *pointers)] or self.bind(site, pointers, chosen)
-        run_in_order(site, operands, chosen, others, launches.run)
-
-    def _record(
-        self,
-        site: Site,
-        capture: Capture,
-        arrays: list[Array],
-        pointers: list[int],
-        requested: int | None,
-    ) -> None:
-        self.allocate(arrays, pointers)
-        capture.admit(self.operands(arrays), requested)
-        named, executable = self._checked(site, pointers), self.executable
-        workspace = capture.workspace(executable.workspace_size)
-        launches = executable.bind(named, workspace, capture.stream)
-        capture.kept.append(launches)
-        launches.run()
+        key = chosen, *pointers
+        launches = self.launches[key] = self.launches[key] or self.bind(site, pointers, chosen)
+        run_in_order(site, operands, chosen, others, functools.partial(launches.run, values))

@@ -13,16 +13,19 @@ from cudnn_ffi._cuda import device_array, dlpack
 from cudnn_ffi._cuda.device_array import DeviceArray
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM, stream_handle
 from cudnn_ffi._tensors.dtypes import DATA_TYPES, dtype_name, numpy_dtype
-from cudnn_ffi._tensors.spec import TensorSpec, alignment_of, has_layout, memory_order
+from cudnn_ffi._tensors.spec import TensorSpec, alignment_of, has_layout
 
 Array: TypeAlias = Any
 """A GPU array of any supported library; where only a plan is made, also a `TensorSpec`."""
+
+Maker = Callable[[Array], tuple[Array, int]]
 
 
 class Kind:
     """How to work with one library's arrays. This base goes by `__cuda_array_interface__`."""
 
     names_streams = True  # whether `stream` can be anything but None
+    has_one_stream = False  # whether that is its library's current one, for all arrays
     must_finish = False  # whether the library cannot be made to wait for our work
     is_immutable = False
 
@@ -41,10 +44,6 @@ class Kind:
             "bfloat16" if is_bfloat16 else interface["typestr"],
             read_only,
         )
-
-    def glance(self, array: Array) -> Hashable:
-        """What `peek` gives, in whichever form is cheapest. None if it is never cheap."""
-        return None
 
     def describe(self, array: Array) -> tuple[Any, ...]:
         """Shape, byte strides (None if C-contiguous), type, and whether it is read-only."""
@@ -68,10 +67,19 @@ class Kind:
         """A new array of the same kind as `model`."""
         return device_array.empty(spec)
 
+    def maker(self, model: Array, spec: TensorSpec) -> Maker:
+        """From an array like `model` to a new one and its address. Most calls pay for that."""
+
+        def make(model: Array) -> tuple[Array, int]:
+            array = self.empty(model, spec)
+            return array, self.of_results.peek(array)[0]
+
+        return make
+
     @functools.cached_property
     def of_results(self) -> Kind:
-        """The kind of what `empty` makes."""
-        return _OURS if type(self).empty is Kind.empty else self
+        """The kind of what it makes."""
+        return _OURS if (type(self).empty, type(self).maker) == (Kind.empty, Kind.maker) else self
 
 
 class _Streamless(Kind):
@@ -89,8 +97,6 @@ class _Ours(_Streamless):
         spec, memory = array._spec, array._memory
         return memory.pointer, (spec.shape, spec.strides, spec.dtype, memory.context)
 
-    glance = peek
-
     def describe(self, array: Array) -> tuple[Any, ...]:
         if array._memory.context.is_destroyed():  # its address may be another array's by now
             raise ValueError("its CUDA context has been destroyed")
@@ -102,17 +108,24 @@ class _PyCuda(_Streamless):
         memory = array.gpudata
         return 0 if memory is None else int(memory), (array.shape, array.strides, array.dtype)
 
-    def glance(self, array: Array) -> Hashable:
-        return int(array.gpudata), array.shape, array.strides, array.dtype
+    def maker(self, model: Array, spec: TensorSpec) -> Maker:
+        kind, size = sys.modules["pycuda.gpuarray"].GPUArray, spec.nbytes
+        form = spec.shape, numpy_dtype(spec.dtype)
+        attributes = vars(kind(*form, gpudata=0, strides=_byte_strides(spec)))
 
-    def empty(self, model: Array, spec: TensorSpec) -> Array:
-        return sys.modules["pycuda.gpuarray"].GPUArray(
-            spec.shape, numpy_dtype(spec.dtype), model.allocator, strides=_byte_strides(spec)
-        )
+        def make(model: Array) -> tuple[Array, int]:
+            # Its constructor would work the same attributes out again, in half a launch's time.
+            array: Any = object.__new__(kind)
+            array.__dict__, array.allocator = attributes.copy(), model.allocator
+            array.gpudata = model.allocator(size) if size else None
+            return array, int(array.gpudata) if size else 0
+
+        return make
 
 
 def _cupy_stream() -> int:
-    return stream_handle(sys.modules["cupy"].cuda.get_current_stream().ptr)
+    stream: int = sys.modules["cupy"].cuda.get_current_stream().ptr
+    return stream and stream_handle(stream)
 
 
 @functools.cache
@@ -122,10 +135,10 @@ def _torch_stream_reader(device: int) -> Callable[[], int]:
 
 
 class _CuPy(Kind):
+    has_one_stream = True
+
     def peek(self, array: Array) -> tuple[int, Hashable]:
         return array.data.ptr, (array.shape, array.strides, array.dtype, False)
-
-    glance = peek
 
     def stream(self, array: Array) -> int:
         return _cupy_stream()
@@ -133,13 +146,25 @@ class _CuPy(Kind):
     def stream_reader(self, array: Array) -> Callable[[], int]:
         return _cupy_stream
 
-    def empty(self, model: Array, spec: TensorSpec) -> Array:
-        order = memory_order(spec)
-        array = sys.modules["cupy"].empty([spec.shape[a] for a in order], numpy_dtype(spec.dtype))
-        return array.transpose([order.index(axis) for axis in range(spec.ndim)])
+    def maker(self, model: Array, spec: TensorSpec) -> Maker:
+        kind, allocate = sys.modules["cupy"].ndarray, sys.modules["cupy"].cuda.alloc
+        shape, dtype, strides, size = (
+            spec.shape,
+            numpy_dtype(spec.dtype),
+            _byte_strides(spec),
+            spec.nbytes,
+        )
+
+        def make(model: Array) -> tuple[Array, int]:
+            memory = allocate(size)
+            return kind(shape, dtype, memory, strides), memory.ptr
+
+        return make
 
 
 class _Torch(Kind):
+    has_one_stream = True
+
     def peek(self, array: Array) -> tuple[int, Hashable]:
         return array.data_ptr(), (
             array.shape,
@@ -148,9 +173,6 @@ class _Torch(Kind):
             array.is_cuda,
             array.is_neg(),
         )
-
-    def glance(self, array: Array) -> Hashable:
-        return array.data_ptr(), array.shape, array.stride(), array.dtype, array.is_neg()
 
     def describe(self, array: Array) -> tuple[Any, ...]:
         if not array.is_cuda:
@@ -166,9 +188,14 @@ class _Torch(Kind):
     def stream_reader(self, array: Array) -> Callable[[], int]:
         return _torch_stream_reader(array.get_device())
 
-    def empty(self, model: Array, spec: TensorSpec) -> Array:
-        dtype = getattr(sys.modules["torch"], spec.dtype)
-        return model.new_empty_strided(spec.shape, spec.strides, dtype=dtype)
+    def maker(self, model: Array, spec: TensorSpec) -> Maker:
+        shape, strides, dtype = spec.shape, spec.strides, getattr(sys.modules["torch"], spec.dtype)
+
+        def make(model: Array) -> tuple[Array, int]:
+            array = model.new_empty_strided(shape, strides, dtype=dtype)
+            return array, array.data_ptr()
+
+        return make
 
 
 class _Numba(Kind):

@@ -28,7 +28,7 @@ class Cache(dict[_Key, _Value | None]):
         if len(self) >= self._half and key not in self:
             self._older = dict(self)
             super().clear()
-        super().__setitem__(key, value)
+        dict.__setitem__(self, key, value)  # quicker than by super()
 
     def all_values(self) -> list[_Value]:
         return [value for value in (*self.values(), *self._older.values()) if value is not None]

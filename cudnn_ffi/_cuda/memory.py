@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -61,23 +62,28 @@ def check_not_full(what_failed: str) -> None:
         )
 
 
-def check_reachable(name: str, pointer: int, size: int, context: Context) -> None:
+def check_reachable(
+    name: str,
+    pointer: int,
+    size: int,
+    context: Context,
+    read: Callable[[int], Sequence[int]] = allocation_at,
+) -> None:
     """Refuse memory that a kernel in `context` would fault on, which disables the context."""
-    allocation = allocation_at(pointer) if pointer else None
-    if allocation is None or not allocation.memory_type:
+    owner, memory_type, _, is_managed, device, start, room = read(pointer) if pointer else [0] * 7
+    if not memory_type:
         raise ValueError(
             f"{name} does not point to GPU memory: it was freed, or its context was destroyed"
         )
-    if allocation.size and pointer + size > allocation.start + allocation.size:
+    if room and pointer + size > start + room:
         raise ValueError(f"{name} has a shape and strides that reach past the end of its memory")
-    if allocation.memory_type != DEVICE_MEMORY or allocation.managed:
+    if memory_type != DEVICE_MEMORY or is_managed:
         return
-    if allocation.device != context.device:
+    if device != context.device:
         raise ValueError(
-            f"{name} is on GPU {allocation.device}, but the current context is on GPU "
-            f"{context.device}"
+            f"{name} is on GPU {device}, but the current context is on GPU {context.device}"
         )
-    if allocation.context not in (0, context.handle):  # pooled memory names no context
+    if owner not in (0, context.handle):  # pooled memory names no context
         raise ValueError(
             f"{name} belongs to another CUDA context than this thread's current one. Push its "
             "context first; to mix PyCUDA with other libraries, import pycuda.autoprimaryctx "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cudnn_ffi._cuda import driver
@@ -25,9 +26,21 @@ class Allocation(NamedTuple):
 _ATTRIBUTES = ffi.new("int[]", [1, 2, 7, 8, 9, 11, 12])  # CUpointer_attribute, in field order
 
 
-def allocation_at(pointer: int) -> Allocation:
-    count = len(_ATTRIBUTES)
+def allocation_reader() -> Callable[[int], Sequence[int]]:
+    """The fields of an `Allocation`, quickly. It is for one thread, and not for finalizers."""
+    count, ask = len(_ATTRIBUTES), driver.raw().cuPointerGetAttributes
     values = ffi.new("uint64_t[]", count)
-    slots = ffi.new("void *[]", [values + index for index in range(count)])
-    driver.call("cuPointerGetAttributes", count, _ATTRIBUTES, slots, pointer)
-    return Allocation(*values)
+    slots, read = ffi.new("void *[]", [values + index for index in range(count)]), ffi.unpack
+
+    def fields_at(pointer: int) -> Sequence[int]:
+        if status := ask(count, _ATTRIBUTES, slots, pointer):
+            driver.check(status, "cuPointerGetAttributes")
+        fields: list[int] = read(values, count)
+        values[1] = values[6] = 0  # what is not written for unknown memory must not be stale
+        return fields
+
+    return fields_at
+
+
+def allocation_at(pointer: int) -> Allocation:
+    return Allocation(*allocation_reader()(pointer))

@@ -12,6 +12,7 @@ from cudnn_ffi._cuda.context import Context, context_probe, current_context
 from cudnn_ffi._cuda.devices import capability_of, describe_device
 from cudnn_ffi._cuda.finalizer import Finalizer
 from cudnn_ffi._cuda.memory import Memory, check_not_full
+from cudnn_ffi._cuda.pointers import allocation_reader
 from cudnn_ffi._cuda.recorded import Capture
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM, Event, Stream
 from cudnn_ffi._loader import AllocFailedError, Library, NotSupportedError, StatusError
@@ -72,7 +73,8 @@ class Site:
         self.handles: dict[Library, Handle] = inherited[0]
         self.executables: Cache[Any, Any] = inherited[1]
         self.shortcuts: Cache[Any, Any] = Cache(2048)
-        self.repeats: Cache[Any, Any] = Cache(2048)
+        self.allocation_at = allocation_reader()
+        self._no_workspace = Memory(context, 0)
         self._workspaces: Cache[int, Memory] = Cache(64)
 
     def handle(self, library: Library) -> Handle:
@@ -91,7 +93,7 @@ class Site:
     def workspace(self, stream: int, size: int) -> Memory:
         """Scratch memory that all work on `stream` shares."""
         if not size:
-            return Memory(self.context, 0)
+            return self._no_workspace
         workspace = self._workspaces[stream]
         if workspace is None or workspace.size < size:
             workspace = self._workspaces[stream] = None
@@ -106,7 +108,6 @@ class Site:
 
     def _forget_launches(self) -> None:
         """Prepared launches keep their workspace alive, also one that has been replaced."""
-        self.repeats.clear()
         for shortcut in self.shortcuts.all_values():
             shortcut.launches.clear()
 

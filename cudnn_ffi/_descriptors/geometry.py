@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from cudnn_ffi._arguments import Ints, choice, integer, is_sequence, per_axis
 
-Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
+Padding: TypeAlias = int | Literal["same", "valid"] | Sequence[int | Sequence[int]]
 Shape: TypeAlias = tuple[int, ...]
 
 

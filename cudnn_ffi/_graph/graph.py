@@ -4,73 +4,86 @@ from __future__ import annotations
 
 import contextlib
 import keyword
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from cudnn_ffi._arguments import Ints, choice, epsilon, integers, per_axis, real
-from cudnn_ffi._calling.operation import refuse_stream, request_for
+from cudnn_ffi._arguments import Ints, choice, integers, real
+from cudnn_ffi._calling.dispatch import Symbol
+from cudnn_ffi._calling.operation import Operation, refuse_stream, request_for
 from cudnn_ffi._calling.plan import Plan, make_plan
-from cudnn_ffi._cuda.arrays import Array, spec_of
-from cudnn_ffi._descriptors.geometry import Geometry, Padding, Shape
-from cudnn_ffi._graph import modes
+from cudnn_ffi._calling.shortcut import result_type
+from cudnn_ffi._cuda.arrays import Array, kind_of, spec_of
+from cudnn_ffi._descriptors.arithmetic import REDUCTIONS
+from cudnn_ffi._descriptors.geometry import Padding, Shape
 from cudnn_ffi._graph.fusion import Fusion
-from cudnn_ffi._graph.term import Term
-from cudnn_ffi._ops.matmul.operations import product_shape
-from cudnn_ffi._ops.normalization.layer import check_norm
+from cudnn_ffi._graph.node import Node, listing
+from cudnn_ffi._ops.convolution.plain import conv
+from cudnn_ffi._ops.matmul.operations import matmul
+from cudnn_ffi._ops.normalization.layer import layer_norm, rms_norm
+from cudnn_ffi._ops.pointwise import modes
+from cudnn_ffi._ops.pointwise.functions import OPERANDS, Pointwise
+from cudnn_ffi._ops.pooling import avg_pool, max_pool
+from cudnn_ffi._ops.reduction import Reduction, reduce
 from cudnn_ffi._planning.options import Keywords
-from cudnn_ffi._planning.problem import check_dtype
-from cudnn_ffi._planning.program import RESERVE
+from cudnn_ffi._planning.problem import Problem, check_dtype
+from cudnn_ffi._planning.reserve import RESERVE
+from cudnn_ffi._planning.staging import checked_axis
 from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, dtype_name
-from cudnn_ffi._tensors.spec import TensorSpec, like, preferred_layout
-from cudnn_ffi._tensors.view import View
+from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.variables import MISSING, Rule, Variable
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _Argument: TypeAlias = "GraphTensor | float"
-_DTYPES = {"n": GRAPH_FLOATS, "b": ("bool",)}
+_Form = Callable[[TensorSpec], TensorSpec]
 
 
-def _operator(mode: str, reflected: bool = False) -> Callable[..., GraphTensor]:
+def _operator(mode: modes.Mode, reflected: bool = False) -> Callable[..., GraphTensor]:
     def apply(self: GraphTensor, *other: _Argument) -> GraphTensor:
         return self._graph.pointwise(mode, *((*other, self) if reflected else (self, *other)))
 
     return apply
 
 
-class GraphTensor:
+class GraphTensor(Symbol):
     """An input or a result in a `Graph`. It has a shape and a type, but no data.
 
-    It takes the operators `@ + - * / **`, `abs`, `== != < <= > >=` and, for bools, `& | ~`.
+    It takes the operators `@ + - * / **`, `abs`, `== != < <= > >=` and, for bools, `& | ~`. Any
+    operation that is given one adds a node to its graph.
     """
 
     __array_ufunc__ = None  # a NumPy scalar on the left then defers to the operators here
 
-    def __init__(self, graph: Graph, term: Term) -> None:
-        self._graph = graph
-        self._term = term
+    def __init__(self, graph: Graph, term: str) -> None:
+        self._graph, self._name, self._spec = graph, term, graph._specs[term]
+
+    def _call(self, launcher: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if not isinstance(launcher, Operation):
+            raise TypeError("a plan takes arrays: give a GraphTensor to the operation itself")
+        return self._graph._apply(launcher, launcher._name_arguments(args, kwargs))
 
     @property
     def shape(self) -> Shape:
-        return self._term.spec.shape
+        return self._spec.shape
 
     @property
     def dtype(self) -> str:
-        return self._term.spec.dtype
+        return self._spec.dtype
 
     def astype(self, dtype: Any) -> GraphTensor:
         """The tensor rounded to another floating-point type."""
-        with self._graph._node("astype", x=self) as node:
-            result = like(node.specs[0], dtype=dtype_name(dtype))
-            check_dtype("dtype", result, GRAPH_FLOATS)
-            return node.giving(result)
+        with self._graph._naming("astype", [self]) as name:
+            check_dtype("x", self._spec, (*GRAPH_FLOATS, "bool"))
+            check_dtype("dtype", like(self._spec, dtype=dtype_name(dtype)), GRAPH_FLOATS)
+            problem = Pointwise("identity", (), self._spec, rounds_to=dtype_name(dtype))
+            return self._graph._add(name, problem, {"first": self._name})[0]
 
     def __matmul__(self, other: GraphTensor) -> GraphTensor:
-        with self._graph._node("matmul", a=self, b=other) as node:
-            a, b = node.factors()
-            return node.giving(TensorSpec(product_shape(a, b), a.dtype))
+        return self._graph._one(matmul, {"a": self, "b": other})
 
     __add__, __radd__ = _operator("add"), _operator("add")
     __mul__, __rmul__ = _operator("mul"), _operator("mul")
@@ -86,88 +99,79 @@ class GraphTensor:
     __invert__ = _operator("logical_not")
 
     def __bool__(self) -> bool:
-        raise TypeError(f"{self._term.name} has no value yet: use & | ~, or 'binary_select'")
+        raise TypeError(f"{self._name} has no value yet: use & | ~, or 'binary_select'")
 
     def __repr__(self) -> str:
-        return f"<GraphTensor {self._term}>"
-
-
-class _Node:
-    """A node that is being checked, and joins its graph once its result is known."""
-
-    def __init__(self, graph: Graph, kind: str, mode: str) -> None:
-        self._graph, self._kind, self._mode = graph, kind, mode
-        self._operands: list[str | float] = []
-        self.name = f"{mode or kind}#{len(graph._terms)}"
-        self.specs: list[TensorSpec] = []  # of the operands that are tensors
-
-    def take(self, name: str, operand: object) -> None:
-        if self._kind == "pointwise" and isinstance(operand, (int, float, np.number)):
-            self._operands.append(real(name, operand))
-        else:
-            term = self._graph._term_of(name, operand)
-            self._operands.append(term.name)
-            self.specs.append(term.spec)
-
-    def factors(self) -> Sequence[TensorSpec]:
-        first, second = self.specs
-        check_dtype(str(self._operands[0]), first, GRAPH_FLOATS)
-        check_dtype(str(self._operands[1]), second, [first.dtype])
-        return self.specs
-
-    def giving(self, spec: TensorSpec, **settings: object) -> GraphTensor:
-        operands, kept = tuple(self._operands), tuple(sorted(settings.items()))
-        return self._graph._add(Term(self.name, self._kind, spec, operands, self._mode, kept))
+        return f"<GraphTensor {self._name}: {self._spec}>"
 
 
 class Graph:
     """A computation for cuDNN to fuse: declare inputs, combine them, and `plan` the results.
 
     Shapes broadcast as in NumPy. Arithmetic is in float32. A result has its operands' type, or
-    float32 if they differ, and is rounded to it where it is stored, convolved or multiplied by `@`.
+    float32 if they differ. It is rounded to that where it is stored, convolved, multiplied by `@`
+    or given to an operation that cuDNN never fuses.
     """
 
     def __init__(self) -> None:
-        self._terms: dict[str, Term] = {}
+        self._sources: dict[str, TensorSpec | Variable] = {}
+        self._nodes: list[Node] = []
+        self._specs: dict[str, TensorSpec] = {}  # of all tensors
+        self._scalars: set[str] = set()  # those that are made of scalars alone
 
     def input(self, name: str, like: Array | TensorSpec) -> GraphTensor:
         """Declare the plan's next parameter. Only the shape, type and layout of `like` count."""
         self._check_name(name)
         spec = spec_of(name, like)
-        check_dtype(name, spec, (*GRAPH_FLOATS, "bool"))
-        if not spec.size:
+        if not spec.size and spec.dtype != "uint8":  # a reserve may be
             raise ValueError(f"{name} must not be empty, but has shape {spec.shape}")
-        return self._add(Term(name, "input", spec))
+        self._sources[name] = self._specs[name] = spec
+        return GraphTensor(self, name)
 
-    def pointwise(self, mode: str, *operands: _Argument, **settings: float) -> GraphTensor:
+    def scalar(self, name: str, default: float | None = None) -> GraphTensor:
+        """Declare a number that calls give by keyword, as a float or a one-element GPU array.
+
+        Like a Python number, it leaves the type of a result to the other operands.
+        """
+        self._check_name(name)
+        self._sources[name] = Rule().parse(
+            name, MISSING if default is None else real(name, default)
+        )
+        self._specs[name] = TensorSpec((), "float32")
+        self._scalars.add(name)
+        return GraphTensor(self, name)
+
+    def pointwise(self, mode: modes.Mode, *operands: _Argument, **settings: float) -> GraphTensor:
         """One of cuDNN's pointwise operations, such as "gelu", "exp", "max" or "relu_bwd"."""
-        mode = choice("mode", mode, modes.POINTWISE)
-        takes, gives = modes.POINTWISE[mode]
-        named = {f"operand {index}": each for index, each in enumerate(operands, 1)}
-        with self._node("pointwise", mode, **named) as node:
-            if len(operands) != len(takes) or not node.specs:
-                raise TypeError(f"it takes {len(takes)} operands, at least one a tensor")
-            for (name, each), kind in zip(named.items(), takes, strict=True):
-                is_tensor = isinstance(each, GraphTensor)
-                spec = self._term_of(name, each).spec if is_tensor else TensorSpec((), "float32")
-                check_dtype(name, spec, _DTYPES[kind])
-            known = modes.SETTINGS.get(mode.removesuffix("_bwd"), ())
-            for name in settings.keys() - set(known):
-                raise TypeError(f"its settings are {list(known)}, not {name!r}")
-            result = _broadcast(node.specs, "bool" if gives == "b" else _promoted(node.specs))
-            return node.giving(result, **{name: real(name, n) for name, n in settings.items()})
+        count = len(modes.POINTWISE[known := choice("mode", mode, modes.POINTWISE)][0])
+        with self._naming(known, operands) as name:
+            given, wiring = list[TensorSpec | Variable](), {}
+            for index, (field, each) in enumerate(zip(OPERANDS, operands, strict=False), 1):
+                if isinstance(each, (int, float, np.number)):
+                    given.append(Variable(field, real(f"operand {index}", each)))
+                    continue
+                wiring[field] = tensor = self._name_of(f"operand {index}", each)
+                given.append(
+                    Variable(field, MISSING) if tensor in self._scalars else self._specs[tensor]
+                )
+            if len(operands) != count or not wiring:
+                raise TypeError(f"it takes {count} operands, at least one a tensor")
+            (result,) = self._add(name, problem := Pointwise.parse(known, given, settings), wiring)
+        if not problem.inputs() and result.dtype != "bool":
+            self._scalars.add(name)
+        return result
 
-    def reduce(self, x: GraphTensor, op: str, axis: Ints | None = None) -> GraphTensor:
-        """A float32 "sum", "min", "max" or "absmax" that leaves `axis` (or all) with size 1."""
-        with self._node("reduce", choice("op", op, modes.REDUCTIONS), x=x) as node:
-            (spec,) = node.specs
-            check_dtype("x", spec, GRAPH_FLOATS)
-            axes = range(spec.ndim) if axis is None else integers("axis", axis)
-            if not axes or not all(-spec.ndim <= each < spec.ndim for each in axes):
-                raise ValueError(f"axis must name axes of shape {spec.shape}, not {axis}")
-            reduced = {each % spec.ndim for each in axes}
-            shape = [1 if each in reduced else size for each, size in enumerate(spec.shape)]
-            return node.giving(like(spec, shape, "float32"))
+    def reduce(self, x: GraphTensor, op: Reduction, axis: Ints | None = None) -> GraphTensor:
+        """As the operation `reduce` with `keepdims`, but the result is float32."""
+        with self._naming(op_name := choice("op", op, REDUCTIONS), [x]):
+            check_dtype("x", spec := self._specs[self._name_of("x", x)], GRAPH_FLOATS)
+            axes = (
+                None
+                if axis is None
+                else {checked_axis(a, spec.ndim) for a in integers("axis", axis)}
+            )
+        arguments = {"x": x, "op": op, "axis": axes, "keepdims": True}
+        return self._one(reduce, arguments, op_name, partial(like, dtype="float32"))
 
     def conv(
         self,
@@ -179,35 +183,34 @@ class Graph:
         dilation: Ints = 1,
         groups: int = 1,
     ) -> GraphTensor:
-        """A convolution in two or three dimensions, as the operation `conv` has it."""
-        with self._node("conv", x=x, w=w) as node:
-            layout = preferred_layout(*node.factors())
-            _check_image(x)
-            geometry = Geometry.parse(x.shape, w.shape, stride, padding, dilation, groups)
-            shape = geometry.output_shape(x.shape, w.shape)
-            return node.giving(TensorSpec(shape, x.dtype, layout=layout), geometry=geometry)
+        """As the operation `conv`."""
+        geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        return self._one(conv, {"x": x, "w": w, **geometry})
 
     def max_pool(
         self, x: GraphTensor, window: Ints, *, stride: Ints | None = None, padding: Padding = 0
     ) -> GraphTensor:
-        """The largest value in each window. `stride` defaults to `window`."""
-        return self._pool("max_pool", x, window, stride, padding)
+        """As the operation `max_pool`."""
+        return self._one(max_pool, {"x": x, "window": window, "stride": stride, "padding": padding})
 
     def avg_pool(
         self, x: GraphTensor, window: Ints, *, stride: Ints | None = None, padding: Padding = 0
     ) -> GraphTensor:
-        """The mean of each window, in which padding counts as zeros."""
-        return self._pool("avg_pool", x, window, stride, padding)
+        """As the operation `avg_pool`."""
+        return self._one(avg_pool, {"x": x, "window": window, "stride": stride, "padding": padding})
 
     def layer_norm(
-        self, x: GraphTensor, scale: GraphTensor, bias: GraphTensor, *, eps: float = 1e-5
+        self, x: GraphTensor, scale: GraphTensor, bias: GraphTensor, *, eps: _Argument = 1e-5
     ) -> GraphTensor:
-        """As the operation `layer_norm`, outside training."""
-        return self._norm("layer_norm", eps, x=x, scale=scale, bias=bias)
+        """As the operation `layer_norm`, laid out like `x`."""
+        arguments = {"x": x, "scale": scale, "bias": bias, "eps": eps}
+        return self._one(layer_norm, arguments, form=lambda _: like(x._spec))
 
-    def rms_norm(self, x: GraphTensor, scale: GraphTensor, *, eps: float = 1e-5) -> GraphTensor:
-        """As the operation `rms_norm`, outside training."""
-        return self._norm("rms_norm", eps, x=x, scale=scale)
+    def rms_norm(self, x: GraphTensor, scale: GraphTensor, *, eps: _Argument = 1e-5) -> GraphTensor:
+        """As the operation `rms_norm`, laid out like `x`."""
+        return self._one(
+            rms_norm, {"x": x, "scale": scale, "eps": eps}, form=lambda _: like(x._spec)
+        )
 
     def plan(
         self, outputs: GraphTensor | Mapping[str, GraphTensor], **keywords: Unpack[Keywords]
@@ -216,108 +219,117 @@ class Graph:
         refuse_stream(keywords)
         for name in keywords.keys() - Keywords.__optional_keys__:
             raise TypeError(f"plan() got an unexpected keyword argument {name!r}")
-        results: dict[str, Term] = {}
+        results: dict[str, str] = {}
         for name, tensor in outputs.items() if isinstance(outputs, Mapping) else [("y", outputs)]:
             self._check_name(name)
-            term = self._term_of(f"output {name}", tensor)
-            if term.kind == "input" or term in results.values():
+            own = self._name_of(f"output {name}", tensor)
+            if own in self._sources or own in results.values():
                 raise ValueError(
-                    f"output {name} is {term.name}, which has memory already: "
+                    f"output {name} is {own}, which has memory already: "
                     "copy it with pointwise('identity', ...)"
                 )
-            results[name] = term
+            results[name] = own
         if not results:
             raise ValueError("outputs must not be empty")
-        problem = Fusion(self._leading_to(list(results.values())), tuple(results.items()))
+        problem = Fusion.of([*self._sources.items()], self._leading_to(results.values()), results)
         return make_plan(request_for(problem, keywords.get("out"), keywords))
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self._terms.values()))
+        return "\n".join(listing(self._sources.items(), self._nodes))
 
-    def _pool(
-        self, kind: str, x: GraphTensor, window: Ints, stride: Ints | None, padding: Padding
+    def _one(
+        self,
+        operation: Operation,
+        arguments: dict[str, Any],
+        title: str = "",
+        form: _Form | None = None,
     ) -> GraphTensor:
-        with self._node(kind, x=x) as node:
-            check_dtype("x", node.specs[0], GRAPH_FLOATS)
-            _check_image(x)
-            window = per_axis("window", window, len(x.shape) - 2, minimum=1)
-            as_filter, stride = (x.shape[1], 1, *window), window if stride is None else stride
-            geometry = Geometry.parse(x.shape, as_filter, stride, padding, 1, x.shape[1])
-            sides = zip(geometry.pad_before, geometry.pad_after, window, strict=True)
-            if any(max(pads) >= size for *pads, size in sides):
-                raise ValueError(f"padding must be less than the window {window}, not {padding}")
-            if any(map(int.__gt__, window, geometry.padded(x.shape))):
-                raise ValueError(f"window {window} is larger than x of shape {x.shape}")
-            result = like(node.specs[0], geometry.output_shape(x.shape, as_filter))
-            return node.giving(result, window=window, geometry=geometry)
+        result: GraphTensor = self._apply(operation, arguments, title, form)
+        return result
 
-    def _norm(self, kind: str, eps: float, **operands: GraphTensor) -> GraphTensor:
-        with self._node(kind, **operands) as node:
-            check_norm(*node.specs)
-            return node.giving(like(node.specs[0]), eps=epsilon(eps))
+    def _apply(
+        self,
+        operation: Operation,
+        arguments: dict[str, Any],
+        title: str = "",
+        form: _Form | None = None,
+    ) -> Any:
+        """Add the node of a call, whose result is given another `form` if there is one."""
+        arrays = {
+            name: value
+            for name, value in arguments.items()
+            if isinstance(value, (GraphTensor, TensorSpec))
+            or kind_of(value)
+            or (value is not None and name in operation._hints and operation._needs_array(name))
+        }
+        with self._naming(title or operation._name, arrays.values()) as name:
+            for keyword_ in arguments.keys() & Keywords.__optional_keys__:
+                raise TypeError(f"{keyword_}= is for the graph's plan, not for a node")
+            wiring = {field: self._name_of(field, value) for field, value in arrays.items()}
+            described = {
+                field: MISSING
+                if own in self._scalars and field in operation._rules
+                else self._specs[own]
+                for field, own in wiring.items()
+            }
+            problem = operation._problem_for(arguments | described)
+            if problem.accumulates():
+                raise ValueError("a node has no out= to add to: add its result to a tensor")
+            for field in problem.updates():
+                if not isinstance(self._sources.get(wiring[field]), TensorSpec):
+                    raise ValueError(f"{field} is updated in place, so it must be an input")
+            results = self._add(name, problem, wiring, form)
+        if len(results) > 1:
+            return result_type(tuple(problem.outputs()))(*results)
+        return results[0] if results else arguments[problem.updates()[0]]
+
+    def _add(
+        self, name: str, problem: Problem, wiring: Mapping[str, str], form: _Form | None = None
+    ) -> list[GraphTensor]:
+        outputs = problem.outputs()
+        results = {
+            name if len(outputs) == 1 else f"{name}.{output}": form(spec) if form else spec
+            for output, spec in outputs.items()
+        }
+        self._nodes.append(Node(name, problem, tuple(wiring.items()), tuple(results.items())))
+        self._specs |= results
+        return [GraphTensor(self, each) for each in results]
 
     @contextlib.contextmanager
-    def _node(self, kind: str, mode: str = "", /, **operands: object) -> Iterator[_Node]:
-        """Errors in the block get the name of the node."""
-        node = _Node(self, kind, mode)
+    def _naming(self, title: str, operands: Iterable[object]) -> Iterator[str]:
+        """The name of the next node, which errors in the block get."""
+        name = f"{title}#{len(self._sources) + len(self._nodes)}"
         try:
-            for name, operand in operands.items():
-                node.take(name, operand)
-            yield node
+            yield name
         except (TypeError, ValueError) as error:
-            names = (
-                o._term.name if isinstance(o, GraphTensor) else "..." for o in operands.values()
-            )
-            raise type(error)(f"{node.name}({', '.join(names)}): {error}") from None
+            names = (each._name if isinstance(each, GraphTensor) else "..." for each in operands)
+            raise type(error)(f"{name}({', '.join(names)}): {error}") from None
 
-    def _add(self, term: Term) -> GraphTensor:
-        self._terms[term.name] = term
-        return GraphTensor(self, term)
-
-    def _term_of(self, name: str, tensor: object) -> Term:
+    def _name_of(self, label: str, tensor: object) -> str:
         if not isinstance(tensor, GraphTensor):
             raise TypeError(
-                f"{name} must be a tensor of the graph, not a {type(tensor).__name__}: "
+                f"{label} must be a tensor of the graph, not a {type(tensor).__name__}: "
                 "declare arrays with Graph.input"
             )
         if tensor._graph is not self:
-            raise ValueError(f"{name} is {tensor._term.name} of another graph")
-        return tensor._term
+            raise ValueError(f"{label} is {tensor._name} of another graph")
+        return tensor._name
 
     def _check_name(self, name: str) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a name must be a string, not {name!r}")
         if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
             raise ValueError(f"a name must be a public Python identifier, not {name!r}")
-        if name in ("out", "stream", RESERVE, *self._terms):
+        if name in ("out", "stream", RESERVE, *self._sources):
             raise ValueError(f"the name {name!r} is taken: choose another")
 
-    def _leading_to(self, results: Sequence[Term]) -> tuple[Term, ...]:
-        needed: set[str | float] = {term.name for term in results}
-        for term in reversed(self._terms.values()):
-            if term.name in needed:
-                needed.update(term.operands)
-            elif term.kind == "input":
-                raise ValueError(f"input {term.name} does not lead to any output")
-        return tuple(term for term in self._terms.values() if term.name in needed)
-
-
-def _check_image(x: GraphTensor) -> None:
-    if len(x.shape) not in (4, 5):
-        raise ValueError(f"x must have 4 or 5 axes (N, C, spatial), not shape {x.shape}")
-
-
-def _promoted(specs: Sequence[TensorSpec]) -> str:
-    dtypes = {spec.dtype for spec in specs} - {"bool"}
-    return dtypes.pop() if len(dtypes) == 1 else "float32"
-
-
-def _broadcast(specs: Sequence[TensorSpec], dtype: str) -> TensorSpec:
-    """The result of a pointwise operation, laid out like its largest operand."""
-    shapes = [spec.shape for spec in specs]
-    try:
-        shape = np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
-    widest = max(specs, key=lambda spec: spec.size)
-    return like(View(widest, "").with_rank(len(shape)).tidy().spec, shape, dtype)
+    def _leading_to(self, results: Iterable[str]) -> list[Node]:
+        """Those that update an input count too."""
+        needed, nodes = set(results), []
+        for node in reversed(self._nodes):
+            if node.problem.updates() or any(name in needed for name, _ in node.results):
+                needed.update(tensor for _, tensor in node.wiring)
+                nodes.append(node)
+        for name in (name for name in self._sources if name not in needed):
+            raise ValueError(f"input {name} does not lead to any output")
+        return nodes[::-1]

@@ -1,8 +1,9 @@
-"""Feature flags: what a loaded copy of cuDNN can do. To add a flag, add a row to FEATURES."""
+"""Feature flags: what a loaded copy of cuDNN can do. To add a flag, add it to `Features`."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from . import catalog, fixes
 from .errors import FeatureUnavailableError, LibraryLoadError
@@ -11,7 +12,8 @@ from .restriction import Restriction
 from .version import Version
 
 
-class Feature(NamedTuple):
+@dataclass
+class Feature:
     summary: str
     needs: str  # the C names that a release must have, separated by spaces
     since: tuple[int, ...] = ()  # where the names came before the kernels
@@ -19,6 +21,15 @@ class Feature(NamedTuple):
     nvrtc: bool = False  # whether its kernels are compiled at run time
     precompiled_since: tuple[int, ...] = ()  # from where it needs no NVRTC after all
     within: str = ""  # the feature that it is a part of
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        FEATURES[name], self._name = self, name
+
+    def __get__(self, features: "Features | None", owner: type | None = None) -> bool:
+        if features is None:  # as in help()
+            return False
+        flag = vars(features)[self._name] = features._obstacle(self._name) is None
+        return flag
 
     def is_in(self, version: Version) -> bool:
         """Whether a release has the feature, going by its number and its headers."""
@@ -29,85 +40,83 @@ class Feature(NamedTuple):
         return catalog.describe_releases([r for r in catalog.releases() if self.is_in(r)])
 
 
+FEATURES: dict[str, Feature] = {}
 _legacy = partial(Feature, within="legacy_api")
 
-FEATURES = {
-    "legacy_api": Feature('The legacy API, which "JIT" packages lack', "cudnnTransformTensor"),
-    "tensor_transform": _legacy("Tensor transforms", "cudnnTransformTensorEx"),
-    "folding": _legacy("Folded data gradients", "cudnnGetFoldedConvBackwardDataDescriptors"),
-    "batch_norm_ops": _legacy("Fused batch norm", "cudnnBatchNormalizationForwardTrainingEx"),
-    "graph_api": Feature("The graph API", "cudnnBackendExecute", since=(8, 1)),
-    "runtime_fusion": Feature(
+
+class Features:
+    """A library's flags, as boolean attributes. ``dict(features)`` gives them all."""
+
+    legacy_api = Feature('The legacy API, which "JIT" packages lack', "cudnnTransformTensor")
+    tensor_transform = _legacy("Tensor transforms", "cudnnTransformTensorEx")
+    folding = _legacy("Folded data gradients", "cudnnGetFoldedConvBackwardDataDescriptors")
+    batch_norm_ops = _legacy("Fused batch norm", "cudnnBatchNormalizationForwardTrainingEx")
+    graph_api = Feature("The graph API", "cudnnBackendExecute", since=(8, 1))
+    runtime_fusion = Feature(
         "Fusions compiled at run time",
         "cudnnBackendExecute",
         since=(8, 3, 2),
         nvrtc=True,
         within="graph_api",
-    ),
-    "tf32": Feature("A choice between TF32 and true float32", "CUDNN_FMA_MATH"),
-    "bfloat16": Feature("bfloat16 data", "CUDNN_DATA_BFLOAT16", since=(8, 3)),
-    "plan_json": Feature(
+    )
+    tf32 = Feature("A choice between TF32 and true float32", "CUDNN_FMA_MATH")
+    bfloat16 = Feature("bfloat16 data", "CUDNN_DATA_BFLOAT16", since=(8, 3))
+    plan_json = Feature(
         "Plans as JSON", "CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION", within="graph_api"
-    ),
-    "device_properties": Feature(
+    )
+    device_properties = Feature(
         "Planning with no GPU", "CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR", within="graph_api"
-    ),
-    "matmul": Feature(
+    )
+    matmul = Feature(
         "Engines for matrix products",
         "CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR",
         nvrtc=True,
         precompiled_since=(9,),
         within="graph_api",
-    ),
-    "resample": Feature(
+    )
+    resample = Feature(
         "Pooling in graphs",
         "CUDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR",
         since=(8, 5),
         within="graph_api",
-    ),
-    "layer_norm": Feature(
+    )
+    layer_norm = Feature(
         "Engines for layer norm",
         "CUDNN_LAYER_NORM",
         since=(8, 9, 5),
         nvrtc=True,
         within="runtime_fusion",
-    ),
-    "rms_norm": Feature(
+    )
+    rms_norm = Feature(
         "Engines for RMS norm", "CUDNN_RMS_NORM", nvrtc=True, within="runtime_fusion"
-    ),
-    "attention": Feature(
+    )
+    attention = Feature(
         "Flash attention",
         "CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR",
         since=(8, 9, 3),
         faulty=((9, 10, 0), (9, 10, 1)),
         nvrtc=True,
         within="runtime_fusion",
-    ),
-    "attention_unaided": Feature(
+    )
+    attention_unaided = Feature(
         "Attention that needs no extra masks or cleared buffers",
         "CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR",
         since=(9, 15, 1),
-    ),
-    "swish": _legacy("A kernel for swish", "cudnnSetActivationDescriptorSwishBeta"),
-    "rnn_v8": _legacy("The current RNN API", "cudnnRNNForward"),
-    "rnn_v7": _legacy("The RNN API of cuDNN 7", "cudnnRNNForwardTrainingEx"),
-    "ctc_loss_v8": _legacy("CTC loss with labels on the GPU", "cudnnCTCLoss_v8"),
-    "last_error": Feature("Errors explained in words", "cudnnGetLastErrorString"),
-}
-
-
-class Features:
-    """A library's flags, as boolean attributes. ``dict(features)`` gives them all."""
+    )
+    swish = _legacy("A kernel for swish", "cudnnSetActivationDescriptorSwishBeta")
+    rnn_v8 = _legacy("The current RNN API", "cudnnRNNForward")
+    rnn_v7 = _legacy("The RNN API of cuDNN 7", "cudnnRNNForwardTrainingEx")
+    ctc_loss_v8 = _legacy("CTC loss with labels on the GPU", "cudnnCTCLoss_v8")
+    last_error = Feature("Errors explained in words", "cudnnGetLastErrorString")
 
     def __init__(self, parts: Parts, restriction: Restriction) -> None:
         self._parts = parts
         self._restriction = restriction
 
-    def __getattr__(self, name: str) -> bool:
-        if name not in FEATURES:
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
             raise AttributeError(_unknown(name))
-        flag = self.__dict__[name] = self._obstacle(name) is None
-        return flag
 
     def __iter__(self) -> Iterator[tuple[str, bool]]:
         return ((name, getattr(self, name)) for name in FEATURES)

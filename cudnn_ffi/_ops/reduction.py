@@ -5,32 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Literal, get_args
 
 import numpy as np
 
 from cudnn_ffi._arguments import Ints, choice, flag, integers
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.arithmetic import REDUCTIONS, SELECTIONS, check_indices
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import IDENTITIES, reduce_into
-from cudnn_ffi._planning.options import Keywords
-from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec
+from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import checked_axis
 from cudnn_ffi._tensors.spec import TensorSpec, is_dense, like
 from cudnn_ffi._tensors.view import View
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
 _LARGEST = {
     "bfloat16": float.fromhex("0x1.fep127"),
     **{dtype: float(np.finfo(dtype).max) for dtype in ("float16", "float32", "float64")},
 }
-_DIFFERENTIABLE = ("sum", "mean", *SELECTIONS, "norm1", "norm2")
+Differentiable = Literal["sum", "mean", "min", "max", "absmax", "norm1", "norm2"]
+Reduction = Literal[Differentiable, "prod", "prod_nonzero"]
 
 
 @dataclass(frozen=True)
@@ -63,7 +59,7 @@ class _Axes:
 
 
 @dataclass(frozen=True)
-class Reduce(Problem):
+class Reduce(Problem, name="reduce"):
     x: TensorSpec
     op: str
     axes: _Axes
@@ -72,6 +68,12 @@ class Reduce(Problem):
     def outputs(self) -> dict[str, TensorSpec]:
         dtypes = {"y": self.x.dtype} | ({"indices": "int32"} if self.indices else {})
         return {name: self.axes.result(self.x, dtype) for name, dtype in dtypes.items()}
+
+    def links(self) -> list[Link]:
+        if self.op == "mean":
+            share = Link("pointwise", ("x", 1 / max(self.axes.count(self.x), 1)), "mul")
+            return [share, Link("reduce", (-1,), "sum")]
+        return [] if self.indices else [Link("reduce", ("x",), self.op)]
 
     def empty(self, program: Program) -> None:
         program.fill(program["y"], IDENTITIES.get(self.op, math.nan))
@@ -88,12 +90,12 @@ class Reduce(Problem):
         )
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
-        op = choice("op", self.op, _DIFFERENTIABLE)
+        op = choice("op", self.op, get_args(Differentiable))
         return ReduceBackward(like(outputs["y"]), self.x, outputs["y"], op, self.axes)
 
 
 @dataclass(frozen=True)
-class ReduceBackward(Problem):
+class ReduceBackward(Problem, name="reduce_backward"):
     dy: TensorSpec
     x: TensorSpec
     y: TensorSpec
@@ -134,43 +136,41 @@ class ReduceBackward(Problem):
             algebra.op("mul", weights, dy, out=dx)
 
 
-@Operation
+@Operation.giving("y", indices="indices")
 def reduce(
-    x: Array,
-    op: str,
+    x: TensorSpec,
+    op: Reduction,
     axis: Ints | None = None,
     *,
     keepdims: bool = False,
     indices: bool = False,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """Reduce over `axis`: one, several, or by default all.
 
     `op` is "sum", "mean", "prod", "prod_nonzero", "min", "max", "absmax", "norm1" or "norm2". With
     `indices`, the result is (y, indices): int32 positions within the reduced axes, in C order.
     """
-    op, axes = choice("op", op, REDUCTIONS), _Axes.parse(x, axis, keepdims)
-    if op in SELECTIONS and not axes.count(x):
+    name, axes = choice("op", op, REDUCTIONS), _Axes.parse(x, axis, keepdims)
+    if name in SELECTIONS and not axes.count(x):
         raise ValueError(f"x of shape {x.shape} has no elements along axis {axis} for op {op!r}")
-    return Reduce(x, op, axes, check_indices(op, indices))
+    return Reduce(x, name, axes, check_indices(name, indices))
 
 
 @Operation
 def reduce_backward(
-    dy: Array,
-    x: Array,
-    y: Array,
-    op: str,
+    dy: TensorSpec,
+    x: TensorSpec,
+    y: TensorSpec,
+    op: Differentiable,
     axis: Ints | None = None,
     *,
     keepdims: bool = False,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """The gradient of `reduce`, whose result was `y`. Products have none here.
 
     Elements that tie for a minimum or maximum share its gradient evenly.
     """
-    op, axes = choice("op", op, _DIFFERENTIABLE), _Axes.parse(x, axis, keepdims)
+    kind, axes = choice("op", op, get_args(Differentiable)), _Axes.parse(x, axis, keepdims)
     for name, spec in (("dy", dy), ("y", y)):
         check_spec(name, spec, axes.result(x, x.dtype).shape, x.dtype)
-    return ReduceBackward(dy, x, y, op, axes)
+    return ReduceBackward(dy, x, y, kind, axes)

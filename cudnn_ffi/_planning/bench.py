@@ -48,6 +48,7 @@ class Bench:
                 driver.call("cuMemsetD32Async", pointers[name], counts[name], words, stream)
         workspace = self._buffer("<workspace>", executable.workspace_size)
         launches = executable.bind(pointers, workspace, self._stream.handle)
+        launches.assign(executable.request.problem.typical_values())
         self._run(launches, 1)
         return launches
 
@@ -67,7 +68,7 @@ class Bench:
                 driver.call("cuMemsetD8Async", self._ballast.pointer, 0, _BALLAST_BYTES, stream)
         start.record(stream)
         for _ in range(repeats):
-            launches.run()
+            launches.run(launches.values or {})
         end.record(stream)
         return end.seconds_since(start) / repeats
 

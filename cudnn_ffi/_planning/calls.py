@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from cudnn_ffi._backend import engines
 from cudnn_ffi._backend.description import Description
@@ -17,36 +18,40 @@ from cudnn_ffi._cuda import driver
 from cudnn_ffi._descriptors.base import Descriptor
 from cudnn_ffi._descriptors.tensor import FilterDescriptor, TensorDescriptor
 from cudnn_ffi._loader import Library, StatusError
-from cudnn_ffi._tensors.dtypes import encode
 from cudnn_ffi._tensors.spec import TensorSpec, preferred_layout
-from cudnn_ffi._tensors.view import View
+from cudnn_ffi._tensors.variables import Late, Values
+from cudnn_ffi._tensors.view import STREAM, WORKSPACE, Addresses, View
+
+_BYTE = TensorSpec((), "uint8")
+
+Slot = tuple[Any, int, Callable[[Values], Any]]
+"""Where an argument that is `Late` goes: a list or a C array, an index, and how to get it."""
+
+Launch = tuple[Callable[[], int], "Call", Sequence[Slot], object]
+"""A C call with its arguments in place, whose it is, its slots, and what it points to."""
 
 
-class Launch(NamedTuple):
-    """A call with all its arguments in place."""
-
-    call: Callable[[], int]
-    fail: Callable[[int], None]  # raises for a status other than 0
-    kept: object  # what the arguments point to
-
-
-class Addresses(NamedTuple):
-    buffers: dict[str, int]
-    workspace: int
-    stream: int
-
-    def of(self, operand: View) -> int:
-        return self.buffers[operand.buffer] + operand.offset
-
-
-class Call(Protocol):
+class Call:
     name: str
-    workspace_size: int
+    workspace_size = 0
 
-    def bind(self, addresses: Addresses) -> Launch: ...
+    def bind(self, addresses: Addresses) -> Launch:
+        """Every call with a new address pays for this, so it is lean."""
+        raise NotImplementedError
+
+    def fail(self, status: int) -> None:
+        raise NotImplementedError
 
     def export(self) -> str:
         """What lets it be restored without a search, if anything does."""
+        return ""
+
+
+class _Cell(NamedTuple):
+    """A `Late` number that is passed by address."""
+
+    ctype: Any
+    number: Late
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ def c_arguments(target: Target, function: str, arguments: Sequence[object]) -> l
     """Spell out `arguments` as the C signature of `function` asks, but for addresses and handles.
 
     The cuDNN handle is implied. A `View` gives its descriptor, its address, or both where one
-    follows the other; None does the same with NULL. A float that is passed by address takes the
+    follows the other; None does the same with NULL. A number that is passed by address takes the
     type that cuDNN scales the first operand's data with; indices are no data.
     """
     library = target.library
@@ -73,6 +78,7 @@ def c_arguments(target: Target, function: str, arguments: Sequence[object]) -> l
     tensor, filter_ = map(ffi.typeof, ("cudnnTensorDescriptor_t", "cudnnFilterDescriptor_t"))
     parameters = [*ffi.typeof(getattr(library.raw, function)).args, None]
     dtype = next((a.dtype for a in arguments if isinstance(a, View) and a.dtype != "int32"), "")
+    scalar = ffi.typeof("double *" if dtype == "float64" else "float *")
     spelled: list[Any] = [target.handle_pointer] if parameters[0] is handle else []
     for argument in arguments:
         parameter, following = parameters[len(spelled) : len(spelled) + 2]
@@ -81,8 +87,10 @@ def c_arguments(target: Target, function: str, arguments: Sequence[object]) -> l
             spelled += [argument] if following is address else []
         elif isinstance(argument, Workspace):
             spelled += [argument.size, argument] if parameter is size else [argument, argument.size]
-        elif isinstance(argument, float) and parameter is address:
-            spelled.append(ffi.new("double *" if dtype == "float64" else "float *", argument))
+        elif isinstance(argument, (int, float)) and parameter is address:
+            spelled.append(ffi.new(scalar, argument))
+        elif isinstance(argument, Late) and parameter is address:
+            spelled.append(_Cell(scalar, argument))
         elif isinstance(argument, enum.Enum):
             spelled.append(getattr(library.raw, argument.value))
         else:
@@ -104,53 +112,64 @@ def unwrap(argument: object) -> object:
     return argument._pointer if isinstance(argument, Descriptor) else argument
 
 
-class LegacyCall:
+class _Function(Call):
+    """A C function whose arguments are ready, but for addresses and what is `Late`."""
+
+    _function: Any
+    _pointer: Callable[[int], Any] = int
+
+    def __init__(self, ffi: Any, arguments: Sequence[Any]) -> None:
+        self._ffi, self._kept = ffi, arguments
+        self._template = list(map(unwrap, arguments))
+        spots = (View(_BYTE, WORKSPACE) if isinstance(a, Workspace) else a for a in arguments)
+        self._places = [(i, a.buffer, a.offset) for i, a in enumerate(spots) if isinstance(a, View)]
+        self._cells = [(i, *a) for i, a in enumerate(arguments) if isinstance(a, _Cell)]
+        self._lates = [(i, a.read) for i, a in enumerate(arguments) if isinstance(a, Late)]
+
+    def bind(self, addresses: Addresses) -> Launch:
+        arguments, slots, function = self._template.copy(), [], self._function
+        for index, buffer, offset in self._places:
+            arguments[index] = self._pointer(addresses[buffer] + offset)
+        for index, ctype, number in self._cells:
+            arguments[index] = self._ffi.new(ctype)
+            slots.append((arguments[index], 0, number.read))
+        if not self._lates:
+            return partial(function, *arguments), self, slots, None
+        slots += [(arguments, index, read) for index, read in self._lates]
+        return lambda: function(*arguments), self, slots, None
+
+
+class LegacyCall(_Function):
     def __init__(
         self, target: Target, function: str, arguments: Sequence[object], variant: str = ""
     ) -> None:
+        library, ffi = target.library, target.library.ffi
+        super().__init__(ffi, c_arguments(target, function, arguments))
         self.name = f"{function} ({variant})" if variant else function
         self.workspace_size = workspace_among(arguments)
-        self._library = target.library
-        self._function = function
-        self._arguments = c_arguments(target, function, arguments)
+        self._library, self._function = library, getattr(library.raw, function)
+        self._pointer = partial(ffi.cast, ffi.typeof("void *"))
 
-    def bind(self, addresses: Addresses) -> Launch:
-        library = self._library
-
-        def resolved(argument: object) -> object:
-            if isinstance(argument, View):
-                return library.ffi.cast("void *", addresses.of(argument))
-            if isinstance(argument, Workspace):
-                return library.ffi.cast("void *", addresses.workspace)
-            return unwrap(argument)
-
-        call = partial(getattr(library.raw, self._function), *map(resolved, self._arguments))
-        return Launch(call, partial(library.check, function=self._function), self)
-
-    def export(self) -> str:
-        return ""
+    def fail(self, status: int) -> None:
+        self._library.check(status, function=self.name.partition(" ")[0])
 
 
-class DriverCall:
+class DriverCall(_Function):
     """A memset or a copy, whose last parameter is the stream."""
 
-    workspace_size = 0
-
     def __init__(self, function: str, *arguments: object) -> None:
-        self.name = function.removesuffix("_v2")
-        self._function = function
-        self._arguments = arguments
+        super().__init__(driver.ffi, (*arguments, View(_BYTE, STREAM)))
+        self.name, self._symbol = function.removesuffix("_v2"), function
 
-    def bind(self, addresses: Addresses) -> Launch:
-        arguments = (addresses.of(a) if isinstance(a, View) else a for a in self._arguments)
-        call = partial(getattr(driver.raw(), self._function), *arguments, addresses.stream)
-        return Launch(call, partial(driver.check, function=self.name), None)
+    @functools.cached_property
+    def _function(self) -> Any:
+        return getattr(driver.raw(), self._symbol)  # not yet in planning, which needs no driver
 
-    def export(self) -> str:
-        return ""
+    def fail(self, status: int) -> None:
+        driver.check(status, self.name)
 
 
-class GraphCall:
+class GraphCall(Call):
     def __init__(
         self,
         target: Target,
@@ -164,40 +183,54 @@ class GraphCall:
         self.workspace_size = engines.workspace_size(plan)
         self._target = target
         self._plan = plan
+        ffi, c = target.library.ffi, target.library.raw
         values = list(description.bound_values())
-        self._uids = target.library.ffi.new("int64_t[]", [value.uid for value in values])
-        # A constant is read from the host, so it is bound by the address of a NumPy array.
         self._places = [
-            value.place if value.constant is None else encode(value.constant, value.spec.dtype)
-            for value in values
+            (i, v.place.buffer, v.place.offset) for i, v in enumerate(values) if v.place
         ]
+        self._scalars = [
+            (i, v.constant) for i, v in enumerate(values) if not v.place
+        ]  # on the host
+        self._uids = (
+            *(c.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, c.CUDNN_TYPE_INT64, len(values)),
+            ffi.new("int64_t[]", [value.uid for value in values]),
+        )
+        self._data = c.CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, c.CUDNN_TYPE_VOID_PTR, len(values)
+        self._workspace = c.CUDNN_ATTR_VARIANT_PACK_WORKSPACE, c.CUDNN_TYPE_VOID_PTR, 1
+        # cuDNN copies what these hold, so they serve every binding.
+        self._pointers = ffi.new("uintptr_t[]", len(values)), ffi.new("uintptr_t *")
+        self._created = ffi.new("cudnnBackendDescriptor_t *")
 
     def bind(self, addresses: Addresses) -> Launch:
-        library = self._target.library
-        c, ffi = library.checked, library.ffi
-        pointers = [
-            addresses.of(place) if isinstance(place, View) else place.ctypes.data
-            for place in self._places
-        ]
-        # BackendDescriptor.set would do, but every call with new arrays pays for this.
-        pack = BackendDescriptor("variant_pack", library=library)
-        for attribute, kind, array in (
-            (c.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, c.CUDNN_TYPE_INT64, self._uids),
-            (
-                c.CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS,
-                c.CUDNN_TYPE_VOID_PTR,
-                ffi.new("uintptr_t[]", pointers),
-            ),
-            (
-                c.CUDNN_ATTR_VARIANT_PACK_WORKSPACE,
-                c.CUDNN_TYPE_VOID_PTR,
-                ffi.new("uintptr_t[]", [addresses.workspace]),
-            ),
+        library, (data, workspace) = self._target.library, self._pointers
+        ffi, c = library.ffi, library.raw
+        cells, slots = [], []
+        for index, buffer, offset in self._places:
+            data[index] = addresses[buffer] + offset
+        for index, scalar in self._scalars:
+            cells.append(cell := ffi.new("float *", 0 if isinstance(scalar, Late) else scalar))
+            data[index] = int(ffi.cast("uintptr_t", cell))
+            if isinstance(scalar, Late):
+                slots.append((cell, 0, scalar.read))
+        workspace[0] = addresses[WORKSPACE]
+        kind = c.CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR
+        if status := c.cudnnBackendCreateDescriptor(kind, self._created):
+            library.check(status, function="cudnnBackendCreateDescriptor")
+        pack = ffi.gc(self._created[0], c.cudnnBackendDestroyDescriptor)
+        if status := (
+            c.cudnnBackendSetAttribute(pack, *self._uids)
+            or c.cudnnBackendSetAttribute(pack, *self._data, data)
+            or c.cudnnBackendSetAttribute(pack, *self._workspace, workspace)
+            or c.cudnnBackendFinalize(pack)
         ):
-            c.cudnnBackendSetAttribute(pack._pointer, attribute, kind, len(array), array)
-        handles = self._target.handle_pointer, self._plan._pointer, pack.finalize()._pointer
-        call = partial(library.raw.cudnnBackendExecute, *handles)
-        return Launch(call, partial(library.check, function="cudnnBackendExecute"), (self, pack))
+            library.check(status, function="making a variant pack")
+        call = partial(
+            c.cudnnBackendExecute, self._target.handle_pointer, self._plan._pointer, pack
+        )
+        return call, self, slots, cells
+
+    def fail(self, status: int) -> None:
+        self._target.library.check(status, function="cudnnBackendExecute")
 
     def export(self) -> str:
         if self._target.library.features.plan_json:

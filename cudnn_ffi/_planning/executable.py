@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cudnn_ffi._cuda.memory import Region
 from cudnn_ffi._cuda.site import Handle
-from cudnn_ffi._planning.calls import Addresses, Call, GraphCall, Launch
+from cudnn_ffi._planning.calls import Call, GraphCall, Launch
 from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.steps import Saved
-from cudnn_ffi._tensors.view import SCRATCH
+from cudnn_ffi._tensors.variables import Values
+from cudnn_ffi._tensors.view import SCRATCH, STREAM, WORKSPACE, Addresses
 
 _MOST_NAMES = 16
 
@@ -26,7 +27,7 @@ class Choice(NamedTuple):
 
 class Executable:
     def __init__(
-        self, request: Request, route: int, program: Program, calls: Sequence[Call]
+        self, request: Request, route: int, program: Program, calls: Sequence[Call], varied: int = 0
     ) -> None:
         self.request = request
         self.target = program.target
@@ -40,26 +41,25 @@ class Executable:
         words = _in_words([call.name for call in calls]) or "nothing to compute"
         self.name = f"{self.api}{'' if self.fused else ', separate calls'}: {words}"
         self.route = route
-        self.varied = calls[program.varied].name if calls else ""
-        self._fingerprints = [step.fingerprint for step in program.steps]
-        self._scratch_size = program.scratch_size
+        self.program = program
+        self.varied = varied  # the index of the step by which it differs from its rivals
         largest = max((call.workspace_size for call in calls), default=0)
         self.workspace_size = program.scratch_size + largest
 
     def choice(self, *, exported: bool = False) -> Choice:
         """If `exported`, it includes what spares the search and the compiler."""
         saved = [
-            Saved(call.name, fingerprint, call.export() if exported else "")
-            for call, fingerprint in zip(self.calls, self._fingerprints, strict=True)
+            Saved(call.name, step.fingerprint, call.export() if exported else "")
+            for call, step in zip(self.calls, self.program.steps, strict=True)
         ]
         return Choice(self.route, saved)
 
-    def bind(self, pointers: dict[str, int], workspace: Region, stream: int) -> Launches:
-        assert self.target.handle is not None
-        buffers = pointers | {SCRATCH: workspace.pointer}
-        addresses = Addresses(buffers, workspace.pointer + self._scratch_size, stream)
-        launches = tuple(call.bind(addresses) for call in self.calls)
-        return Launches(self.target.handle, stream, launches, workspace)
+    def bind(self, addresses: Addresses, workspace: Region, stream: int) -> Launches:
+        """`addresses` has those of the arrays, and gets the others."""
+        addresses[SCRATCH], addresses[STREAM] = workspace.pointer, stream
+        addresses[WORKSPACE] = workspace.pointer + self.program.scratch_size
+        calls = [call.bind(addresses) for call in self.calls]
+        return Launches(self.target.handle, stream, calls, workspace)
 
 
 def _in_words(names: list[str]) -> str:
@@ -72,19 +72,30 @@ def _in_words(names: list[str]) -> str:
 class Launches:
     """An executable with its addresses and its stream."""
 
-    __slots__ = ("calls", "handle", "stream", "workspace")
+    __slots__ = ("calls", "handle", "stream", "values", "workspace")
 
-    def __init__(
-        self, handle: Handle, stream: int, calls: tuple[Launch, ...], workspace: Region
-    ) -> None:
-        self.handle = handle
+    def __init__(self, handle: Any, stream: int, calls: list[Launch], workspace: Region) -> None:
+        self.handle: Handle = handle
         self.stream = stream
         self.calls = calls
         self.workspace = workspace
+        self.values: Values | None = None  # those that the slots hold
 
-    def run(self) -> None:
+    def assign(self, values: Values) -> None:
+        self.values = None  # in case of a Ctrl-C
+        try:
+            for _, _, slots, _ in self.calls:
+                for place, index, read in slots:
+                    place[index] = read(values)
+        except KeyError as error:
+            raise TypeError(f"the scalar {error.args[0]} is missing: give it by keyword") from None
+        self.values = values
+
+    def run(self, values: Values) -> None:
+        if self.values != values:
+            self.assign(values)
         if self.handle.stream != self.stream:
             self.handle.set_stream(self.stream)
-        for call, fail, _ in self.calls:
-            if status := call():
-                fail(status)
+        for launch, call, _, _ in self.calls:
+            if status := launch():
+                call.fail(status)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from cudnn_ffi._arguments import choice, flag, integer
 from cudnn_ffi._backend.target import DeviceRecord
@@ -22,7 +22,7 @@ class Keywords(TypedDict, total=False):
     deterministic: bool
     workspace_limit: int | None
     allow_tf32: bool
-    api: str | None
+    api: Literal["graph", "legacy"] | None
     library: Library | None
     device: DeviceRecord | None
 

@@ -12,6 +12,7 @@ from cudnn_ffi._cuda.site import Site, current_site
 from cudnn_ffi._loader import FeatureUnavailableError, NotSupportedError, StatusError
 from cudnn_ffi._planning import disk_cache, tuning
 from cudnn_ffi._planning.executable import Choice, Executable
+from cudnn_ffi._planning.keys import former_key_of, key_of
 from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.search import Search
 
@@ -31,15 +32,16 @@ def search_for(request: Request) -> Search:
 
 
 def executable_at(site: Site, request: Request) -> Executable:
-    exactly = request, repr(request.problem)  # which tells -0.0 from 0.0
-    executable: Executable | None = site.executables[exactly]
+    executable: Executable | None = site.executables[request]
     if executable is None:
         search = Search(request, target_at(site, request))
-        key = _disk_key(site, request)
+        key = (machine := _machine(site, request)) + key_of(request)
         entry = disk_cache.read(key, _rules(search.target))
+        if former := not entry and disk_cache.read(machine + former_key_of(request)):
+            entry = former[0], False  # once it is proven, it is stored under today's key
         stored = _from_disk(search, key, *entry) if entry else None
         executable = stored or _from_search(site, search, key, bool(entry))
-        site.executables[exactly] = executable
+        site.executables[request] = executable
     return executable
 
 
@@ -52,11 +54,11 @@ def rebuilt_at(site: Site, executable: Executable) -> Executable:
     return search.default()
 
 
-def _disk_key(site: Site, request: Request) -> str:
+def _machine(site: Site, request: Request) -> str:
     library, gpu = request.options.library, describe_device(site.context.device)
     cuda = library.raw.cudnnGetCudartVersion()
     model = f"{gpu['name']}, {gpu['compute_capability']}, {gpu['multiprocessors']} multiprocessors"
-    return f"{library._title} for CUDA {cuda} on {model}: {request}"
+    return f"{library._title} for CUDA {cuda} on {model}: "
 
 
 def _rules(target: Target) -> str:

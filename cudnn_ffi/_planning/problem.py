@@ -5,16 +5,16 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._descriptors.base import require_dtype
 from cudnn_ffi._planning.options import Options
-from cudnn_ffi._planning.program import RESERVE, Program
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.reserve import RESERVE
 from cudnn_ffi._tensors.dtypes import FLOATS, Floats
 from cudnn_ffi._tensors.spec import TensorSpec
-
-UNSIZED_RESERVE = TensorSpec(0, "uint8")
+from cudnn_ffi._tensors.variables import MISSING, Values, Variable
 
 
 class Route(NamedTuple):
@@ -30,6 +30,15 @@ class Route(NamedTuple):
     plain: bool = False
 
 
+class Link(NamedTuple):
+    """One operation of the graph API. A problem that is made of these may join a user's fusion."""
+
+    kind: str
+    operands: Sequence[str | int | float]  # the problem's fields, earlier links by index, constants
+    mode: str = ""
+    settings: Mapping[str, Any] = {}
+
+
 def plain_route(lower: Callable[[Program], None], fused: bool = True) -> Route:
     """Legacy calls on float32 copies of the 16-bit arrays."""
 
@@ -43,15 +52,38 @@ def plain_route(lower: Callable[[Program], None], fused: bool = True) -> Route:
 class Problem:
     """The base of frozen dataclasses that say all about one call but its addresses.
 
-    Fields that hold a `TensorSpec` are the inputs, and are named after the operation's parameters.
+    Fields that hold a `TensorSpec` are the inputs, and those with a `Variable` are the scalars.
+    Both are named after the operation's parameters. The plan cache's keys are made of the `name`
+    that the class is declared with and its fields, so a field that is added needs a default.
     """
+
+    name: ClassVar[str]
 
     in_place: ClassVar[tuple[str, ...]] = ()  # inputs that the first output may be written over
 
+    def __init_subclass__(cls, name: str = "") -> None:
+        cls.name = name
+
     def inputs(self) -> dict[str, TensorSpec]:
-        fields = dataclasses.fields(self)  # type: ignore[arg-type]
-        values = {field.name: getattr(self, field.name) for field in fields}
-        return {name: value for name, value in values.items() if isinstance(value, TensorSpec)}
+        return {name: value for name, value in vars(self).items() if isinstance(value, TensorSpec)}
+
+    def variables(self) -> dict[str, Variable]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Variable)}
+
+    def values(self) -> Values:
+        """Those that it was made with."""
+        return {n: each.value for n, each in self.variables().items() if each.value is not MISSING}
+
+    def typical_values(self) -> Values:
+        return {name: each.typical for name, each in self.variables().items()}
+
+    def given(self, values: Values) -> Problem:
+        """With other values for some `variables`, which are checked. Most often it is equal."""
+        rules = {name: each.rule for name, each in self.variables().items() if each.rule}
+        return self.replace(**{name: rules[name].parse(name, v) for name, v in values.items()})
+
+    def replace(self, **fields: Any) -> Problem:
+        return dataclasses.replace(self, **fields)  # type: ignore[type-var]
 
     def outputs(self) -> dict[str, TensorSpec]:
         """The results as they are allocated when the caller gives no `out`."""
@@ -92,6 +124,10 @@ class Problem:
     def legacy(self, program: Program) -> None:
         raise NotImplementedError
 
+    def links(self) -> list[Link]:
+        """How it is computed as a part of a fusion, if it can be. The last gives the result."""
+        return []
+
     def is_empty(self) -> bool:
         """Whether there is too little data for cuDNN, which refuses tensors of size 0."""
         specs = self.inputs() | self.outputs()
@@ -109,9 +145,8 @@ class Problem:
 
     @property
     def title(self) -> str:
-        """The class's name as the operation spells it."""
-        words = (f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)
-        return "".join(words).lstrip("_")
+        """For messages."""
+        return self.name
 
 
 def check_dtype(name: str, spec: TensorSpec, allowed: Sequence[str] = FLOATS) -> None:
@@ -155,7 +190,9 @@ class Request:
         routes = [route for route in problem.routes() if api in (None, route.api)]
         if not routes:
             hint = ", which planning for a recorded device needs" if options.device else ""
-            raise ValueError(f"this {problem.title} has no form in api={api!r}{hint}")
+            raise ValueError(
+                f"{problem.title} with these arguments has no form in api={api!r}{hint}"
+            )
         if problem.is_empty():
             first = routes[0].api if options.library.features.graph_api else "legacy"
             return [Route(first, problem.empty, plain=True)]

@@ -12,17 +12,18 @@ from cudnn_ffi._backend.description import Description
 from cudnn_ffi._backend.faults import FAULTS
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._cuda import driver
-from cudnn_ffi._descriptors.base import MAX_RANK
 from cudnn_ffi._loader import NotSupportedError
 from cudnn_ffi._planning.calls import Call, DriverCall, LegacyCall, c_arguments, unwrap
 from cudnn_ffi._planning.options import Options
+from cudnn_ffi._planning.reserve import RESERVE, reserve_spec
 from cudnn_ffi._planning.steps import GraphStep, Step
 from cudnn_ffi._tensors.dtypes import FLOATS, HALVES, encode
+from cudnn_ffi._tensors.pieces import is_small, pieces
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, has_layout, is_dense, memory_order
+from cudnn_ffi._tensors.variables import Late, Scalar, derived
 from cudnn_ffi._tensors.view import SCRATCH, View
 
-RESERVE = "reserve"
-"""The name of what a forward pass keeps for its backward pass; the engine decides its size."""
+Factor = float | Late
 
 _SCRATCH_ALIGNMENT = 256
 
@@ -30,6 +31,13 @@ _SCRATCH_ALIGNMENT = 256
 def unsupported(reason: str) -> NoReturn:
     """Give up on a route, so that the next one is tried."""
     raise NotSupportedError(reason, status="NOT_SUPPORTED")
+
+
+def on_host(scalar: Scalar) -> Factor:
+    """Give up on a route that cannot read a scalar from GPU memory."""
+    if isinstance(scalar, TensorSpec):
+        unsupported("this route takes its scalars from the host")
+    return scalar
 
 
 class Program:
@@ -84,6 +92,9 @@ class Program:
         self.scratch_size = max(self.scratch_size, self._scratch_top)
         return operand
 
+    def scratch_like(self, spec: TensorSpec) -> View:
+        return self.scratch([spec.size], spec.dtype).view(spec.shape, spec.strides)
+
     @contextlib.contextmanager
     def temporaries(self) -> Iterator[None]:
         """Scratch memory that is taken in this block is free again after it."""
@@ -105,9 +116,11 @@ class Program:
             if name in self.outputs:
                 self.copy(copy, array)
 
-    def reserve(self, size: int) -> View:
-        """Give the problem's reserve output its size."""
-        self.specs[RESERVE] = TensorSpec(size, "uint8")
+    def reserve(self, size: int, writer: int | None = None) -> View:
+        """Give the problem's reserve output its size. Of several routes, each names itself."""
+        self.specs[RESERVE] = (
+            TensorSpec(size, "uint8") if writer is None else reserve_spec(size, writer)
+        )
         return self[RESERVE]
 
     def dense(self, operand: View, layout: str = "NCHW", *, read: bool = True) -> View:
@@ -150,21 +163,21 @@ class Program:
     # Steps
 
     @property
-    def varied(self) -> int:
-        """The index of the step by which the engines of this route differ."""
-        return next((index for index, step in enumerate(self.steps) if step.has_choice), 0)
+    def choices(self) -> list[int]:
+        """The indices of the steps that several calls may do."""
+        return [index for index, step in enumerate(self.steps) if step.has_choice]
 
     def choose(self, candidates: Callable[[], Iterable[Call]]) -> None:
         """Add a step that any of `candidates`, best first, can do."""
         self.steps.append(Step(candidates, has_choice=True))
 
-    def _add(self, call: Call) -> None:
+    def add(self, call: Call) -> None:
         self.steps.append(Step(lambda: [call], has_choice=False))
 
     def call(self, function: str, *arguments: object, variant: str = "") -> None:
         """Add a call to the legacy API; `c_arguments` says how arguments are spelled out."""
         self.library.require("legacy_api")
-        self._add(LegacyCall(self.target, function, arguments, variant))
+        self.add(LegacyCall(self.target, function, arguments, variant))
 
     def execute(self, description: Description) -> None:
         """Add a graph whose places are operands."""
@@ -185,34 +198,32 @@ class Program:
         self.ask(function, *arguments, size)
         return int(size[0])
 
-    def copy(self, source: View, target: View, alpha: float = 1.0, beta: float = 0.0) -> None:
+    def copy(self, source: View, target: View, alpha: Factor = 1, beta: Factor = 0) -> View:
         """target = alpha * source + beta * target, whatever their strides."""
         if source.spec.size == 0:
-            return
+            return target
         order = memory_order(target.spec)
         is_plain = (alpha, beta, source.dtype) == (1, 0, target.dtype) and is_dense(target.spec)
+        # Left as they are, the layouts of images are recognised by cuDNN's transposing kernels.
+        least_rank = 4 if memory_order(source.spec) == order else 3
         if is_plain and has_layout(source.permute(order).spec, "NCHW"):
-            self._add(DriverCall("cuMemcpyDtoDAsync_v2", target, source, target.spec.nbytes))
+            self.add(DriverCall("cuMemcpyDtoDAsync_v2", target, source, target.spec.nbytes))
         elif source.dtype not in (*FLOATS, "int8"):
             name = target.buffer if source.buffer == SCRATCH else source.buffer
             raise ValueError(f"{name} must be contiguous, as cuDNN cannot rearrange {source.dtype}")
-        elif target.spec.ndim > MAX_RANK:
-            axis = target.shape.index(min(target.shape))
-            for index in range(target.shape[axis]):
-                self.copy(source.at(axis, index), target.at(axis, index), alpha, beta)
-        elif max(o.spec.nbytes // o.spec.itemsize for o in (source, target)) > INT32_MAX:
-            axes = [axis for axis in order if target.shape[axis] > 1]
-            for part, place in self.batches(source.permute(axes), target.permute(axes)):
-                self.copy(part, place, alpha, beta)
+        elif target.spec.ndim < least_rank or not is_small(target, source):
+            for place, piece in pieces(target, source):
+                self.copy(piece, place, alpha, beta)
         elif source.dtype != target.dtype and (
             self.has_fault("transform_types")
             or (target.dtype == "float64" and self.has_fault("transform_to_float64"))
         ):
             self._convert(source, target, alpha, beta)
         else:
-            self.call("cudnnTransformTensor", float(alpha), source, float(beta), target)
+            self.call("cudnnTransformTensor", alpha, source, beta, target)
+        return target
 
-    def _convert(self, source: View, target: View, alpha: float, beta: float) -> None:
+    def _convert(self, source: View, target: View, alpha: Factor, beta: Factor) -> None:
         """In a shape that cuDNN cannot take for anything but row-major."""
         shape = 2, 2, max(-(-source.spec.size // 4), 2)
         strides = TensorSpec(source.shape, source.dtype).strides
@@ -232,14 +243,16 @@ class Program:
             if written != target:
                 self.copy(written, target, alpha, beta)
 
-    def upload(self, values: Sequence[int]) -> View:
-        """Integers of the problem itself, copied to scratch memory on every run."""
-        operand = self.scratch([max(len(values), 1)], "int32")
-        if len(set(values)) == 1:
-            self.fill(operand, values[0])
-        elif values:
-            host = driver.ffi.new("int[]", values)
-            self._add(DriverCall("cuMemcpyHtoDAsync_v2", operand, host, operand.spec.nbytes))
+    def upload(self, integers: Sequence[int] | Late, most: int = 0) -> View:
+        """Integers from the host, copied to scratch memory on every run. `most` may come."""
+        most = most if isinstance(integers, Late) else len(integers)
+        operand = self.scratch([max(most, 1)], "int32")
+        if not isinstance(integers, Late) and len(set(integers)) == 1:
+            self.fill(operand, integers[0])
+        elif most:
+            host = derived(lambda each: driver.ffi.new("int[]", each or [0]), integers)
+            size = derived(lambda each: 4 * max(len(each), 1), integers)
+            self.add(DriverCall("cuMemcpyHtoDAsync_v2", operand, host, size))
         return operand
 
     def as_floats(self, counts: View) -> View:
@@ -247,24 +260,26 @@ class Program:
         self.copy(counts, bits := self.scratch(counts.shape, "int32"))
         # With this top byte, the bits of n are those of the float 2**23 + n.
         top = View(bits.spec, SCRATCH, bits.offset + 3)
-        self._add(DriverCall("cuMemsetD2D8Async", top, 4, 0x4B, 1, counts.spec.size))
+        self.add(DriverCall("cuMemsetD2D8Async", top, 4, 0x4B, 1, counts.spec.size))
         self.fill(floats := self.scratch(counts.shape, "float32"), -(2**23))
         self.copy(bits.as_type("float32"), floats, beta=1.0)
         return floats
 
-    def fill(self, operand: View, value: float) -> None:
+    def fill(self, operand: View, value: Factor) -> None:
         spec = operand.spec
         if spec.size == 0:
             return
-        bits = encode(value, spec.dtype).tobytes()
-        width = 1 if len(set(bits)) == 1 else spec.itemsize
+        bits = derived(lambda number: encode(number, spec.dtype).tobytes(), value)
+        is_late = isinstance(bits, Late)
+        width = spec.itemsize if is_late or len(set(bits)) > 1 else 1
         if is_dense(spec) and width <= 4:
-            pattern = int.from_bytes(bits[:width], "little")
-            self._add(
+            pattern = derived(lambda each: int.from_bytes(each[:width], "little"), bits)
+            self.add(
                 DriverCall(f"cuMemsetD{8 * width}Async", operand, pattern, spec.nbytes // width)
             )
-        elif spec.itemsize == 2 and self.has_fault("set_tensor"):
+        elif spec.itemsize == 2 and (is_late or self.has_fault("set_tensor")):
             self.fill(source := self.scratch(spec.shape, spec.dtype), value)
             self.copy(source, operand)
         else:
-            self.call("cudnnSetTensor", operand, self.library.ffi.new("char[]", bits))
+            cell = value if is_late else self.library.ffi.new("char[]", bits)
+            self.call("cudnnSetTensor", operand, cell)

@@ -6,8 +6,8 @@ import dataclasses
 import functools
 import re
 import textwrap
-from collections.abc import Iterator
-from typing import NoReturn
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
 
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._cuda.memory import check_not_full
@@ -39,7 +39,7 @@ class Search:
         self._errors: list[CudnnError] = []
         self._trial = Trial(request, functools.partial(_plainest, target))
         self.has_tried = False
-        self._dropped: set[tuple[int, str]] = set()
+        self._dropped: set[tuple[int, int, str]] = set()
 
     def __iter__(self) -> Iterator[Executable]:
         """The engines that the table of faults leaves, best first. None has had a trial."""
@@ -56,9 +56,16 @@ class Search:
         self.fail()
 
     def along(self, route: int) -> Iterator[Executable]:
-        """The engines of one route, best first. Each is built when it is reached."""
+        """The engines of one route, by its first choice. Each is built when it is reached."""
+        return self._noting_errors(self._executables(route))
+
+    def around(self, best: Executable, index: int) -> Iterator[Executable]:
+        """The engines that differ from `best` in one step."""
+        return self._noting_errors(self._varying(best.route, best.program, best.calls, index))
+
+    def _noting_errors(self, executables: Iterator[Executable]) -> Iterator[Executable]:
         try:
-            yield from self._executables(route)
+            yield from executables
         except AllocFailedError:
             raise
         except (StatusError, FeatureUnavailableError) as error:
@@ -86,7 +93,9 @@ class Search:
         program = self._program(choice.route)
         pairs = zip(program.steps, choice.calls, strict=True)
         calls = [step.restore(saved, is_proven) for step, saved in pairs]
-        executable = Executable(self.request, choice.route, program, calls)
+        executable = Executable(
+            self.request, choice.route, program, calls, next(iter(program.choices), 0)
+        )
         executable.is_proven = is_proven
         return executable
 
@@ -94,7 +103,9 @@ class Search:
         import logging  # Slow to import, and seldom needed.
 
         self.note(f"{executable.name} failed its trial: {objection}")
-        self._dropped.add((executable.route, _family(executable.varied)))
+        self._dropped.add(
+            (executable.route, executable.varied, _family(executable.calls[executable.varied].name))
+        )
         logging.getLogger("cudnn_ffi").warning(
             "Dropped an engine of cuDNN %s that failed its trial: %s. It was %s, for %s",
             *(self.target.library.version, objection, executable.name, self.request.problem),
@@ -127,24 +138,28 @@ class Search:
         return program
 
     def _executables(self, route: int) -> Iterator[Executable]:
-        """Only the first step that has a choice varies; later ones take their best call."""
         program = self._program(route)
         if not program.steps:
             yield Executable(self.request, route, program, [])
             return
-        varied = program.steps[program.varied]
-        best = {
-            step: next(self._calls(program, step)) for step in program.steps if step is not varied
-        }
-        for call in self._calls(
-            program, varied, lambda name: (route, _family(name)) not in self._dropped
-        ):
-            calls = [best.get(step, call) for step in program.steps]
-            executable = Executable(self.request, route, program, calls)
+        varied, steps = next(iter(program.choices), 0), enumerate(program.steps)
+        best = [None if index == varied else next(self._calls(program, s)) for index, s in steps]
+        for executable in self._varying(route, program, best, varied):
+            yield executable
+            if executable.is_plain:
+                return
+
+    def _varying(
+        self, route: int, program: Program, calls: Sequence[Any], index: int
+    ) -> Iterator[Executable]:
+        def is_wanted(name: str) -> bool:
+            return (route, index, _family(name)) not in self._dropped
+
+        for call in self._calls(program, program.steps[index], is_wanted):
+            chosen = [*calls[:index], call, *calls[index + 1 :]]
+            executable = Executable(self.request, route, program, chosen, index)
             if not program.needs_rehearsal or self._launches(executable):
                 yield executable
-                if executable.is_plain:
-                    return
 
     def _calls(self, program: Program, step: Step, wanted: Wanted = bool) -> Iterator[Call]:
         """The calls within the workspace limit. There is at least one, or it raises."""

@@ -9,14 +9,11 @@ from typing import Any
 from cudnn_ffi._arguments import integer
 from cudnn_ffi._planning.problem import check_spec
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, memory_order
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
 from cudnn_ffi._tensors.view import View
 
 MOST_ROWS = 65535  # the length of the grid axes that kernels put a batch on
 BFLOAT16 = ("bfloat16",)  # what to widen, for the fault "no_bfloat16_kernel"
-
-_MIN_RANK, _MAX_RANK = 4, 5
-_MOST_ELEMENTS = 2**30  # leaves room in 32-bit index arithmetic
 
 
 def checked_axis(axis: object, rank: int) -> int:
@@ -28,15 +25,6 @@ def checked_axis(axis: object, rank: int) -> int:
 def check_like(model: TensorSpec, **others: TensorSpec | None) -> None:
     for name, spec in others.items():
         check_spec(name, spec, model.shape, model.dtype)
-
-
-def copy(program: Program, source: View, target: View, factor: float = 1.0) -> View:
-    """`Program.copy` for any rank."""
-    # Left as they are, layouts are recognised by cuDNN's transposing kernels.
-    is_plain = _MIN_RANK <= target.spec.ndim <= _MAX_RANK and target.spec.size <= _MOST_ELEMENTS
-    for place, piece in [[target, source]] if is_plain else pieces(target, source):
-        program.copy(piece, place, factor)
-    return target
 
 
 @contextlib.contextmanager
@@ -63,7 +51,7 @@ def packed(
     def move(origins: Sequence[View | None], targets: Sequence[View | None]) -> None:
         for origin, target in zip(origins, targets, strict=True):
             if origin and target and origin != target:
-                copy(program, origin, target)
+                program.copy(origin, target)
 
     move(inputs, sources)
     yield sources + results
@@ -80,49 +68,6 @@ def staged(
         return [each.permute(order) if each and order else each for each in found]
 
     return packed(program, operands(inputs), operands(outputs), **form)
-
-
-def merged(*operands: View) -> list[View]:
-    """Views with as few axes as possible, in the memory order of the first operand.
-
-    The others have its rank, and its size or 1 on each axis.
-    """
-    full = operands[0]
-    shapes: list[list[int]] = [[] for _ in operands]
-    strides: list[list[int]] = [[] for _ in operands]
-    for axis in (axis for axis in memory_order(full.spec) if full.shape[axis] > 1):
-        columns = [(operand.shape[axis], operand.strides[axis]) for operand in operands]
-        rows = list(zip(shapes, strides, columns, strict=True))
-        continues = all(
-            shape and (shape[-1] == n == 1 or (min(shape[-1], n) > 1 and steps[-1] == n * step))
-            for shape, steps, (n, step) in rows
-        )
-        for shape, steps, (n, step) in rows:
-            if continues:
-                shape[-1], steps[-1] = shape[-1] * n, step
-            else:
-                shape.append(n)
-                steps.append(step)
-    views = map(View.view, operands, shapes, strides)
-    return [view.tidy() for view in views]
-
-
-def pieces(*operands: View) -> Iterator[list[View]]:
-    """`merged` operands of an element-wise call, cut until cuDNN can take their rank and size."""
-    views = merged(*operands)
-    shape = views[0].shape
-    if len(shape) > _MAX_RANK:
-        axis = shape.index(min(shape))
-    elif max(view.spec.nbytes // view.spec.itemsize for view in views) > _MOST_ELEMENTS:
-        axis = 0
-    else:
-        yield [view.with_rank(_MIN_RANK) for view in views]
-        return
-    half = 1 << ((shape[axis] - 1).bit_length() - 1)  # a power of two keeps the rest aligned
-    for start, count in ((0, half), (half, shape[axis] - half)):
-        yield from pieces(
-            *(v.sliced(axis, start, count) if v.shape[axis] > 1 else v for v in views)
-        )
 
 
 def _has_aligned_rows(spec: TensorSpec) -> bool:

@@ -14,7 +14,7 @@ from cudnn_ffi._cuda.memory import free_bytes
 from cudnn_ffi._loader import AllocFailedError, StatusError
 from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.problem import Request
-from cudnn_ffi._planning.program import RESERVE
+from cudnn_ffi._planning.reserve import RESERVE
 from cudnn_ffi._tensors.dtypes import FLOATS, Floats, decode, encode
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
 
@@ -126,9 +126,10 @@ class Trial:
         for name, noise in self._noise.items():
             arrays[name].fill(noise)
         pointers = {name: array.pointer for name, array in arrays.items()}
+        values = self._request.problem.typical_values()
         for each in filter(None, (self._source, executable)):
             arrays[_WORKSPACE] = Guarded(context, stream, each.workspace_size)
-            each.bind(pointers, arrays[_WORKSPACE], stream).run()
+            each.bind(pointers, arrays[_WORKSPACE], stream).run(values)
         written = *executable.outputs, *self._request.problem.updates()
         for name in (*written, _WORKSPACE):
             if not arrays[name].is_intact():

@@ -17,40 +17,62 @@ _CANDIDATES = 32
 _CANDIDATES_OF_A_FALLBACK = 8
 _SECONDS_PER_ROUTE = 10  # some engines take a second each to compile
 _FINALISTS = 3
+_STEPS = 4  # a longer program repeats its steps for each slice of a batch
 _QUIET_SECONDS = 1.0
 
 
 def fastest(search: Search) -> Executable | None:
-    """The legacy API costs more host time, so it is no rival once a graph route has engines."""
-    bench: Bench | None = None
-    timed: list[tuple[float, Executable]] = []
-    shortage = ""
+    """Each route's first choice is varied, and then the winner's later ones, one by one."""
     with _progress(search.request.problem.title) as advance:
+        race = _Race(search, advance)
         for index, route in enumerate(search.routes):
-            if route.api == "legacy" and any(executable.api == "graph" for _, executable in timed):
-                continue
-            count = _CANDIDATES_OF_A_FALLBACK if timed else _CANDIDATES
-            deadline = time.monotonic() + _SECONDS_PER_ROUTE
-            for executable in itertools.islice(search.along(index), count):
-                bench = bench or Bench(executable)
-                try:
-                    timed.append((bench.seconds(executable, rounds=2), executable))
-                except StatusError as error:  # most often, its workspace does not fit
-                    search.note(f"{executable.name}: {error}")
-                    shortage = str(error) if isinstance(error, AllocFailedError) else shortage
-                advance()
-                if timed and time.monotonic() > deadline:
-                    break
-    if shortage and not timed:
-        raise AllocFailedError(
-            f"tuning needs copies of the arrays, but {shortage}", status="ALLOC_FAILED"
-        )
-    ranked = (executable for _, executable in sorted(timed, key=lambda entry: entry[0]))
-    finalists = list(itertools.islice(filter(search.admits, ranked), _FINALISTS))
-    if bench is None or not finalists:
-        return None
-    # Clocks drift while engines compile, so the best are timed again, back to back.
-    return min(finalists, key=lambda executable: bench.seconds(executable, rounds=5))
+            # The legacy API costs more host time, so it is no rival once a graph route has engines.
+            if route.api == "graph" or not any(each.api == "graph" for _, each in race.timed):
+                race.enter(search.along(index))
+        best = race.winner()
+        for index in best.program.choices[1:_STEPS] if best and not best.is_plain else ():
+            assert best is not None
+            race.enter(search.around(best, index))
+            best = race.winner() or best
+    return best
+
+
+class _Race:
+    def __init__(self, search: Search, advance: Callable[[], None]) -> None:
+        self._search, self._advance = search, advance
+        self._bench: Bench | None = None
+        self._shortage = ""
+        self.timed: list[tuple[float, Executable]] = []
+
+    def enter(self, executables: Iterator[Executable]) -> None:
+        count = _CANDIDATES_OF_A_FALLBACK if self.timed else _CANDIDATES
+        deadline = time.monotonic() + _SECONDS_PER_ROUTE
+        for executable in itertools.islice(executables, count):
+            self._bench = self._bench or Bench(executable)
+            try:
+                self.timed.append((self._bench.seconds(executable, rounds=2), executable))
+            except StatusError as error:  # most often, its workspace does not fit
+                self._search.note(f"{executable.name}: {error}")
+                if isinstance(error, AllocFailedError):
+                    self._shortage = f"tuning needs copies of the arrays, but {error}"
+            self._advance()
+            if self.timed and time.monotonic() > deadline:
+                break
+
+    def winner(self) -> Executable | None:
+        """The fastest that passes its trial, which alone stays in the race."""
+        if self._shortage and not self.timed:
+            raise AllocFailedError(self._shortage, status="ALLOC_FAILED")
+        ranked = (executable for _, executable in sorted(self.timed, key=lambda entry: entry[0]))
+        finalists = list(itertools.islice(filter(self._search.admits, ranked), _FINALISTS))
+        if self._bench is None or not finalists:
+            return None
+        # Clocks drift while engines compile, so the best are timed again, back to back.
+        times = [
+            (self._bench.seconds(executable, rounds=5), executable) for executable in finalists
+        ]
+        self.timed = [min(times, key=lambda entry: entry[0])]
+        return self.timed[0][1]
 
 
 @contextlib.contextmanager

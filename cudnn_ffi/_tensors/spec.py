@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, get_args
 
 from cudnn_ffi._arguments import Ints, choice, integer, integers
 from cudnn_ffi._tensors.dtypes import DATA_TYPES, dtype_name
 
 FULL_ALIGNMENT = 16  # no cuDNN kernel asks for more
 
-_LAYOUTS = {
-    **dict.fromkeys(("NCHW", "NCW", "NCDHW", "channels_first"), "NCHW"),
-    **dict.fromkeys(("NHWC", "NWC", "NDHWC", "channels_last"), "NHWC"),
-}
+_First = Literal["NCHW", "NCW", "NCDHW", "channels_first"]
+_Last = Literal["NHWC", "NWC", "NDHWC", "channels_last"]
+Layout = Literal[_First, _Last]
+_LAYOUTS = dict.fromkeys(get_args(_First), "NCHW") | dict.fromkeys(get_args(_Last), "NHWC")
 
 
 def layout_name(layout: object, name: str = "layout", also: Sequence[str] = ()) -> str:

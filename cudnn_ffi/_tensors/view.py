@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 from cudnn_ffi._tensors.spec import TensorSpec, alignment_of, has_layout
 
-SCRATCH = "<scratch>"
+Addresses = dict[str, int]
+"""Those of a call's arrays by name, and these three."""
+SCRATCH, WORKSPACE, STREAM = "<scratch>", "<workspace>", "<stream>"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class View:
     @property
     def dtype(self) -> str:
         return self.spec.dtype
+
+    def address(self, addresses: Addresses) -> int:
+        return addresses[self.buffer] + self.offset
 
     def view(self, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> View:
         """Any view; `strides` and `start` count elements."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cudnn_ffi._tensors.dtypes import FLOATS, decode, encode
+from cudnn_ffi._tensors.dtypes import FLOATS, compute_dtype, decode, encode
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, dense_strides
 from cudnn_ffi._verify.tape import Data, Tensor
 
@@ -56,6 +56,7 @@ class Call:
     sizes: dict[str, Any]  # of the terms that cancel in a result, where they are larger than it
     precision: str  # the narrowest type on the way
     engines: int
+    decoys: dict[str, Any]  # what it is planned with, in place of keywords that its call gives
 
 
 Results = dict[str, Tensor]
@@ -64,7 +65,9 @@ Results = dict[str, Tensor]
 class Case:
     def __init__(self, family: str, seed: int, index: int, run: Callable[[Call], Results]) -> None:
         self.rng = np.random.default_rng([zlib.crc32(family.encode()), seed, index])
+        self.aside = self.rng.spawn(1)[0]  # what it draws leaves the other draws as they are
         self._run = run
+        self.scalars = self.aside.choice(["planned", "called", "called", "on the GPU"])
         self.dtype = self.pick(*FLOATS, "float16", "float32")
         self.layout = self.pick("NCHW", "NCHW", "NHWC", "NHWC", "NHWC", "views")
         self.api = self.pick(None, None, "legacy", "graph")
@@ -114,11 +117,19 @@ class Case:
         sizes: Mapping[str, Any] = {},
         has_graph: bool = False,
         has_view: bool = True,
+        decoys: Mapping[str, Any] = {},
     ) -> Results:
         """Run an operation, and give the results of its first engine. None leaves an argument out.
 
         `has_graph` lets it be asked for the graph API, and `has_view` for a result with gaps.
+        Its plan may be made with `decoys`, and with other scalars than its call has.
         """
+        rules = getattr(operation, "_rules", {})
+        scalars = {n: v for n, v in arguments.items() if n in rules and v != rules[n].neutral}
+        if self.scalars == "on the GPU" and scalars:
+            wide, has_graph = compute_dtype(self.dtype), False
+            arguments = {**arguments, **{n: self.tensor(v, wide) for n, v in scalars.items()}}
+        decoys = {**decoys, **{n: v / 2 + 0.125 for n, v in scalars.items()}}
         arrays = {name: each for name, each in arguments.items() if isinstance(each, Tensor)}
         keywords = {n: v for n, v in arguments.items() if n not in arrays and v is not None}
         if self.api and (has_graph or self.api == "legacy"):
@@ -134,6 +145,7 @@ class Case:
             Call(
                 *(operation, arrays, specs, keywords, results),
                 *(dict(initial), dict(sizes), self.dtype, self.engines),
+                decoys if self.scalars == "called" else {},
             )
         )
 

@@ -15,6 +15,7 @@ from cudnn_ffi._cuda.site import current_site
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM
 from cudnn_ffi._tensors.dtypes import decode, encode
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
+from cudnn_ffi._tensors.variables import Values
 from cudnn_ffi._verify.case import Call, Results
 from cudnn_ffi._verify.tape import Data, Tensor
 
@@ -28,7 +29,7 @@ def plans(call: Call) -> Iterator[Plan]:
     """The default engine and the next ones. Each is built when it is reached."""
     inputs = {name: call.specs[name] for name in call.arrays}
     out = [spec for name, spec in call.specs.items() if name not in inputs]
-    plan = call.operation.plan(**inputs, **call.keywords, out=out or None)
+    plan = call.operation.plan(**inputs, **call.keywords | call.decoys, out=out or None)
     for _ in range(call.engines - 1):
         yield plan
         if not (plan := plan.next_alternative()):
@@ -76,7 +77,9 @@ class Arena:
         before = np.full(size, POISON, np.uint8)
         for name, tensor in (call.arrays | call.initial).items():
             view(before, name)[...] = encode(tensor.data, specs[name].dtype)
-        after = self._launch(plan, before, places)
+        after = self._launch(
+            plan, before, places, {name: call.keywords[name] for name in call.decoys}
+        )
         results = {}
         for name in specs.keys() & {*plan.outputs, *call.expected, "state", "dropout_state"}:
             dtype = specs[name].dtype
@@ -89,7 +92,7 @@ class Arena:
         objections = (judge(call, name, results[name].data) for name in call.expected)
         return results, next(filter(None, objections), None)
 
-    def _launch(self, plan: Plan, image: Data, places: dict[str, int]) -> Data:
+    def _launch(self, plan: Plan, image: Data, places: dict[str, int], values: Values) -> Data:
         site = current_site()
         if self._memory.size < image.size:
             self._memory = Guarded(site.context, DEFAULT_STREAM, 2 * image.size)
@@ -102,7 +105,7 @@ class Arena:
             {name: _Array(base + places[name], spec) for name, spec in specs.items()}
             for specs in (plan.inputs, plan.outputs)
         )
-        plan(**inputs, out=list(outputs.values()))
+        plan(**inputs, **values, out=list(outputs.values()))
         return self._memory.read(0, image.size)
 
 

@@ -111,7 +111,7 @@ def test_a_graph_outlives_the_eviction_of_its_engines(kind):
     with library.capture():
         y = cudnn.layer_norm(x, ones, ones, eps=0)
     site = current_site()
-    site.executables.clear(), site.shortcuts.clear(), site.repeats.clear(), gc.collect()
+    site.executables.clear(), site.shortcuts.clear(), gc.collect()
     cudnn.layer_norm(x[:5], ones, ones)  # planning releases what was postponed
     library.replay(), library.wait()
     assert_close(y, (values - values.mean(1, keepdims=True)) / values.std(1, keepdims=True) + 1)

@@ -184,3 +184,13 @@ def test_the_calls_of_cudnn_7():
     check(plan(logits), reference(x, LABELS, LENGTHS))
     with pytest.raises(cudnn.CaptureError, match="cannot be captured"), cudnn.capture():
         plan(logits)
+
+
+def test_one_plan_serves_every_batch_of_host_labels():
+    x, rng = random((70, 4, 6)), np.random.default_rng(0)
+    logits = to_device(x, "float32")
+    step = cudnn.ctc_loss.plan(logits, [[1]] * 4, training=True).bind(logits)
+    for most in (31, 2, 17, 34, 31, 1):
+        labels = [rng.integers(1, 6, n).tolist() for n in (most, *rng.integers(1, most + 1, 3))]
+        lengths = [int(rng.integers(2 * len(row), 71)) for row in labels]
+        check(step(labels=labels, lengths=lengths), reference(x, labels, lengths))

@@ -5,7 +5,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
-from cudnn_ffi._graph import modes
+from cudnn_ffi._ops.pointwise import modes
 from tests.gpu.support import assert_close, functional, leaf, random, to_host, torch
 from tests.graph.cases import CASES, Case, single
 
@@ -146,3 +146,38 @@ def test_millions_of_elements_in_no_round_number(shape):
     values, graph = random(shape), cudnn.Graph()
     x = to_device(values, "float32")
     assert_close(graph.plan(graph.input("x", x) * 2 + 1)(x), values * 2 + 1)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("shape", [(3, 8, 11), (3, 8, 7, 6)])
+def test_a_network_of_operations_is_its_one_line_calls(shape, dtype):
+    def network(x, w, gain, mean, var):
+        y = cudnn.conv(
+            x, w, gain if dtype == "float32" else None, padding="same", activation="relu"
+        )
+        y = cudnn.batch_norm(y, gain, gain, mean, var, training=True).y
+        y = cudnn.avg_pool(y, 2, stride=1, padding="same")
+        return cudnn.log_softmax(cudnn.reduce(y, "mean", -1), 1)
+
+    def arrays():
+        w = random((8, 8, *[2] * (len(shape) - 2))) / 4
+        vectors = (to_device(abs(random(8, seed=seed)), "float32") for seed in range(3))
+        return [to_device(random(shape), dtype), to_device(w, dtype), *vectors]
+
+    graph, called, wired = cudnn.Graph(), arrays(), arrays()
+    plan = graph.plan(network(*(graph.input(f"x{i}", each) for i, each in enumerate(wired))))
+    assert_close(plan(*wired), network(*called), dtype)
+    for updated, twin in zip(wired[3:], called[3:], strict=True):
+        assert_close(updated, twin, dtype)
+        assert not np.allclose(updated.get(), arrays()[3].get())
+
+
+def test_a_gradient_reads_the_reserve_of_its_forward_node():
+    graph, state = cudnn.Graph(), cudnn.dropout_state(3)
+    x = to_device(np.ones((9, 33)), "float32")
+    ones = graph.input("x", x)
+    y, reserve = cudnn.dropout(ones, graph.input("state", state), 0.5)
+    plan = graph.plan({"y": y, "dx": cudnn.dropout_backward(ones * 3, y, reserve, 0.5)})
+    (first, dx), (second, _) = plan(x, state), plan(x, state)
+    assert set(first.get().flat) == {0, 2} and not np.array_equal(first.get(), second.get())
+    assert_close(dx, 3 * first.get())

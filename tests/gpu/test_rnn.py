@@ -320,3 +320,18 @@ class TestDropout:
     def test_another_array_is_no_state(self):
         with pytest.raises(ValueError, match="state must come from dropout_state"):
             self.run(to_device(np.zeros(100, np.uint8)))
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_one_plan_serves_every_set_of_lengths(cell):
+    model = RNN(cell, 40, 72, num_layers=2, bidirectional=True)
+    cases = [
+        Case(model, steps=33, lengths=n) for n in ([1] * 4, [33, 32, 33, 33], [7, 33, 1, 20], None)
+    ]
+    plan = cudnn.rnn.plan(**cases[0].inputs(), **cases[0].keywords, training=True)
+    backward = None
+    for case in cases:
+        case.check(forward := plan(**case.inputs(), lengths=case.lengths))
+        arrays = case.gpu | {"y": forward.y, "reserve": forward.reserve}
+        backward = backward or cudnn.rnn_backward.plan(**arrays, **case.keywords)
+        case.check(backward(**arrays, lengths=case.lengths))

@@ -1,6 +1,5 @@
 """Trials, on real engines that the tests sabotage after they have run."""
 
-import gc
 import json
 
 import numpy as np
@@ -13,6 +12,7 @@ from cudnn_ffi._cuda import driver
 from cudnn_ffi._planning import executable, search, trial
 from tests.gpu.support import afresh, assert_close, random, torch
 from tests.gpu.test_arrays import W, X, Y, upload
+from tests.gpu.test_capture_with_others import Torch
 from tests.gpu.test_tuning import tune_afresh
 
 
@@ -50,7 +50,7 @@ def sabotage(monkeypatch):
                 launches.calls = ()
             elif not self.is_plain:
                 write = driver.raw().cuMemsetD32Async
-                launches.calls += ((lambda: write(at, 0x42C80000, 1, stream), None, None),)
+                launches.calls.append((lambda: write(at, 0x42C80000, 1, stream), None, (), None))
             return launches
 
         monkeypatch.setattr(executable.Executable, "bind", harmful)
@@ -142,22 +142,20 @@ def test_no_trial_runs_inside_a_capture(trials):
 
 def test_no_trial_runs_inside_a_capture_of_pytorch(trials):
     x = torch.ones(5, 43, device="cuda")
-    y, stream, graph = torch.empty_like(x), torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    gc.collect()  # or PyCUDA might free other tests' arrays in the capture
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+    y, library = torch.empty_like(x), Torch()
+    with library.capture():
         cudnn.activation(x, "gelu", out=y)
-    graph.replay()
+    library.replay()
     assert_close(y, np.full(x.shape, 0.84134475))
     assert not trials
 
 
 def test_what_planning_releases_does_not_break_a_capture_of_pytorch(monkeypatch):
-    x, stream, graph = torch.ones(7, 47, device="cuda"), torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    y, garbage, default = cudnn.scale(x, 1.0), [cudnn.to_device(np.ones(9))], search.Search.default
+    x, library = torch.ones(7, 47, device="cuda"), Torch()
+    y, garbage, default = cudnn.add(x, x), [cudnn.to_device(np.ones(9))], search.Search.default
     monkeypatch.setattr(search.Search, "default", lambda self: garbage.clear() or default(self))
-    gc.collect()  # or PyCUDA might free other tests' arrays in the capture
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+    with library.capture():
         cudnn.scale(x, 3.0, out=y)
-    graph.replay()
+    library.replay()
     assert not garbage
     assert_close(y, np.full(x.shape, 3.0))

@@ -59,7 +59,7 @@ def stranger():
         (lambda g, a, x: g.pointwise("max", a), TypeError, "max#2.*takes 2 operands"),
         (lambda g, a, x: g.pointwise("exp", 1), TypeError, "at least one a tensor"),
         (lambda g, a, x: g.pointwise("elu", a, beta=1), TypeError, "elu#2.*not 'beta'"),
-        (lambda g, a, x: g.reduce(a, "max", 2), ValueError, "max#2.*axis must name"),
+        (lambda g, a, x: g.reduce(a, "max", 2), ValueError, "max#2.*axis 2 is out of range"),
         (lambda g, a, x: g.conv(a, a), ValueError, "conv#2.*4 or 5 axes"),
         (lambda g, a, x: g.conv(x, x.astype("float32")), TypeError, "conv#3.*must be float16"),
         (lambda g, a, x: g.max_pool(x, 2, padding=2), ValueError, "max_pool#2.*padding"),

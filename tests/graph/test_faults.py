@@ -142,12 +142,14 @@ def test_cudnn_is_not_asked_about_a_norm_with_a_gradient(h100, mode):
     specs = [single(3, 128), single(128)]
     plan = Case(specs, lambda g, x, s: g.pointwise(mode, g.rms_norm(x, s), x))
     with pytest.raises(cudnn.NotSupportedError, match="norm_with_gradient"):
-        plan.plan(device=h100)
+        plan.plan(device=h100, workspace_limit=0)  # which leaves no room for separate nodes
 
 
 def test_cudnn_is_not_asked_about_a_convolution_with_a_product(h100):
+    case = Case([X, W, half(10, 8)], lambda g, x, w, b: g.conv(x, w) @ b)
+    assert not case.plan(device=h100).fused
     with pytest.raises(cudnn.NotSupportedError, match="several_cores"):
-        Case([X, W, half(10, 8)], lambda g, x, w, b: g.conv(x, w) @ b).plan(device=h100)
+        case.plan(device=h100, workspace_limit=0)
 
 
 def test_an_older_release_has_no_flash_gradient_with_lengths(h100):

@@ -4,7 +4,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
-from cudnn_ffi._graph import modes
+from cudnn_ffi._ops.pointwise import modes
 from tests.graph.cases import CASES, Case, half, image, single
 
 Q, KV, LENGTHS = half(2, 4, 50, 64), half(2, 2, 77, 64), TensorSpec(2, "int32")

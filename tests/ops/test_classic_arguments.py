@@ -7,7 +7,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
-from cudnn_ffi._planning.staging import pieces
+from cudnn_ffi._tensors.pieces import pieces
 from cudnn_ffi._tensors.view import View
 
 

@@ -54,7 +54,7 @@ def test_bad_descriptors():
 )
 def test_labels_as_people_give_them(arguments):
     parsed = problem(X, *arguments)
-    assert (parsed.labels, parsed.label_lengths, parsed.lengths) == ((1, 2, 3), (2, 1), (4, 4))
+    assert parsed.values() == {"labels": (1, 2, 3), "label_lengths": (2, 1), "lengths": (4, 4)}
 
 
 @pytest.mark.parametrize(

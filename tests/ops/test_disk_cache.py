@@ -1,5 +1,7 @@
+import contextlib
 import json
 import os
+import re
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -11,9 +13,12 @@ from cudnn_ffi import TensorSpec
 from cudnn_ffi._calling import operation
 from cudnn_ffi._cli import main
 from cudnn_ffi._graph import graph as graphs
-from cudnn_ffi._planning import disk_cache
+from cudnn_ffi._planning import disk_cache, keys
 from cudnn_ffi._planning.executable import Choice
+from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.steps import Saved
+from tests.graph.cases import CASES as GRAPHS
+from tests.launches.cases import CASES
 
 CHOICE = Choice(1, [Saved("a kernel", "its job", "x" * 1000)])
 
@@ -120,25 +125,48 @@ def test_a_verdict_holds_for_its_own_choice_and_rules():
     assert disk_cache.read("key", "rules") == (CHOICE._replace(route=2), False)
 
 
-def requests():
-    """One for each family, all tuned."""
-    x, tuned = TensorSpec((8, 8, 8, 8), "float16", layout="NHWC"), {"tune": True}
-    vector, graph = TensorSpec(8, "float32"), cudnn.Graph()
-    node = graph.input("x", x)
-    yield cudnn.conv.plan(x, x, padding=1, activation="relu", **tuned)
-    yield cudnn.conv_backward_weights.plan(x, x, (8, 8, 1, 1), **tuned)
-    yield cudnn.batch_norm.plan(x, vector, vector, training=True, **tuned)
-    yield cudnn.max_pool.plan(x, 2, **tuned)
-    yield cudnn.activation.plan(x, "gelu", **tuned)
-    yield cudnn.matmul.plan(x, x, **tuned)
-    yield cudnn.layer_norm.plan(x, vector, vector, **tuned)
-    yield cudnn.attention.plan(x, x, x, causal=True, **tuned)
-    yield graph.plan(graph.conv(node, node) + 1, **tuned)
-
-
-def test_keys_are_those_that_the_first_release_wrote(monkeypatch, library_9_19):
+@pytest.fixture
+def requests(monkeypatch, library_9_19):
+    """By name: one for each snapshot's case and each graph, and their gradients. All are tuned."""
     for module in (graphs, operation):
         monkeypatch.setattr(module, "make_plan", lambda request, *_: request)
-    written = (Path(__file__).parents[1] / "data" / "cache-keys-0.1.0.txt").read_text()
-    assert [str(request) for request in requests()] == written.splitlines()
+    found = {}
+    for name, (planned, arguments) in (CASES | {n: (c, {}) for n, c in GRAPHS.items()}).items():
+        request = found[name] = planned.plan(**arguments, tune=True)
+        for wrt in request.problem.inputs():
+            with contextlib.suppress(ValueError):
+                problem = request.problem.backward(wrt, dict(request.outputs))
+                found[f"{name} by {wrt}"] = Request(
+                    problem, tuple(problem.outputs().items()), request.options
+                )
+    return found
+
+
+def listed(name):
+    lines = (Path(__file__).parents[1] / "data" / name).read_text().splitlines()
+    return dict(line.split(": ", 1) for line in lines)
+
+
+def test_the_keys_that_the_first_release_wrote_are_found(requests, library_9_19):
+    written = listed("cache-keys-0.1.0.txt")
+    assert {name: keys.former_key_of(requests[name]) for name in written} == written
     assert library_9_19._title == "cuDNN 9.19.0"
+
+
+def test_keys_stay_as_they_are(requests):
+    """A change needs a migration, as `former_key_of` is. New cases may be left out of the list."""
+    digests = listed("cache-keys.txt")
+    assert {
+        name: disk_cache._digest(keys.key_of(requests[name]))[:16] for name in digests
+    } == digests
+
+
+def test_keys_name_no_private_class_and_tell_problems_apart(requests):
+    texts = {request: keys.key_of(request) for request in requests.values()}
+    assert len(set(texts.values())) == len(texts)
+    assert set(re.findall(r"\b(_?[A-Z]\w*)\(", " ".join(texts.values()))) == {"TensorSpec", "RNN"}
+
+
+def test_a_scalar_is_no_part_of_a_key(requests):
+    x = TensorSpec(3, "float32")
+    assert len({keys.key_of(cudnn.scale.plan(x, factor)) for factor in (0, 1, 2.5)}) == 1

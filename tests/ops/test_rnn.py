@@ -11,7 +11,7 @@ from cudnn_ffi import RNN, TensorSpec
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._descriptors import rnn as descriptors
 from cudnn_ffi._ops.sequences.batches import describe_3d
-from cudnn_ffi._planning.calls import Addresses
+from cudnn_ffi._planning.executable import Launches
 
 MODELS = [
     RNN(
@@ -183,6 +183,12 @@ def lowered(operation, library, handle, **arguments):
     return program, [kernel for kernel in kernels if kernel.name.startswith("cudnnRNN")]
 
 
+def launch(kernel, addresses, lengths):
+    launches = Launches(None, 0, [kernel.bind(addresses)], None)
+    launches.assign({"lengths": lengths})
+    return launches.calls[0][0]()
+
+
 @pytest.mark.parametrize("library", ["7.6.5"], indirect=True)
 @pytest.mark.parametrize("model", [LSTM, RNN("lstm", 6, 8, proj_size=3), RNN("gru", 6, 8)], ids=str)
 def test_the_calls_of_cudnn_7_fit_its_declarations(library, handle, model):
@@ -197,7 +203,7 @@ def test_the_calls_of_cudnn_7_fit_its_declarations(library, handle, model):
     )
     assert reserve.size > y.nbytes
     names = sorted({*forward.specs, *backward.specs, "<scratch>"})
-    addresses = Addresses({name: (n + 1) << 32 for n, name in enumerate(names)}, 0, 0)
+    addresses = {name: (n + 1) << 32 for n, name in enumerate(names)} | {"<workspace>": 0}
     states = ["hy", "cy"][: 1 + (model.cell == "lstm")]
     expected = {
         "ForwardInferenceEx": ["x", "w", "y", *states],
@@ -209,11 +215,12 @@ def test_the_calls_of_cudnn_7_fit_its_declarations(library, handle, model):
     for kernel, (function, buffers) in zip(
         inference + training + gradients, expected.items(), strict=True
     ):
-        call, seen = kernel.bind(addresses).call, []
-        assert call.func is getattr(library.raw, f"cudnnRNN{function}")
-        ffi.callback(ffi.typeof(call.func), lambda *given, seen=seen: seen.extend(given) or 0)(
-            *call.args
+        seen, real = [], kernel._function
+        assert real is getattr(library.raw, f"cudnnRNN{function}")
+        kernel._function = ffi.callback(
+            ffi.typeof(real), lambda *given, seen=seen: seen.extend(given) or 0
         )
+        launch(kernel, addresses, [3, 5])
         pointers = [a for a in seen if isinstance(a, ffi.CData) and ffi.typeof(a).cname == "void *"]
         assert [names[(int(ffi.cast("uintptr_t", p)) >> 32) - 1] for p in pointers if p] == buffers
 

@@ -11,9 +11,8 @@ import cudnn_ffi as cudnn
 from cudnn_ffi import RNN, TensorSpec
 from cudnn_ffi._descriptors import rnn as descriptors
 from cudnn_ffi._ops.sequences import rnn_calls
-from cudnn_ffi._planning.calls import Addresses
 from tests.gpu.support import ROOT, run_python
-from tests.ops.test_rnn import lowered
+from tests.ops.test_rnn import launch, lowered
 
 MODELS = [
     RNN("lstm", 6, 8, num_layers=2, proj_size=3),
@@ -30,10 +29,10 @@ def statuses(library, handle):
         forward, training = lowered(cudnn.rnn, library, handle, **common, training=True)
         saved = {name: forward.specs[name.removeprefix("d")] for name in ("dy", "y", "reserve")}
         backward, gradients = lowered(cudnn.rnn_backward, library, handle, **common, **saved)
-        names = [*forward.specs, *backward.specs, "<scratch>"]
-        addresses = Addresses({name: (n + 1) << 32 for n, name in enumerate(names)}, 1 << 40, 0)
+        names = [*forward.specs, *backward.specs, "<scratch>", "<workspace>"]
+        addresses = {name: (n + 1) << 32 for n, name in enumerate(names)}
         for kernel in inference + training + gradients:
-            status = kernel.bind(addresses).call()
+            status = launch(kernel, addresses, lengths)
             yield library.ffi.string(library.ffi.cast("cudnnStatus_t", status))
 
 

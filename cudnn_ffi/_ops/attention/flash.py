@@ -12,7 +12,7 @@ import numpy as np
 
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._backend.descriptor import data_type
-from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.program import Factor, Program
 from cudnn_ffi._tensors.view import View
 
 _QUERIES, _KEYS = 2, 3  # the axes of the scores
@@ -24,7 +24,7 @@ class FlashGraph(Description):
     is_attention = True
 
     def __init__(
-        self, program: Program, operands: Mapping[str, View], scale: float, causal: bool
+        self, program: Program, operands: Mapping[str, View], scale: Factor, causal: bool
     ) -> None:
         super().__init__()
         self._program, self._operands, self._causal = program, operands, causal

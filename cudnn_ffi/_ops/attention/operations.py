@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Annotated
 
-from cudnn_ffi._arguments import flag, real
+from cudnn_ffi._arguments import flag
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._ops.attention.flash import FlashGraph
 from cudnn_ffi._ops.attention.scores import Scores
-from cudnn_ffi._planning.options import Keywords
 from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec, plain_route
-from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.program import Program, on_host
 from cudnn_ffi._planning.staging import MOST_ROWS, Staging
 from cudnn_ffi._tensors.dtypes import HALVES, Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.variables import (
+    Rule,
+    Scalar,
+)
 from cudnn_ffi._tensors.view import View
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 _HEAD_SIZE_STEP = 8
 _LARGEST_HEAD_WITH_GRADIENT = 256
 _TILE = 128
+_POSITIVE = Rule("positive and finite", math.ulp(0), sys.float_info.max)
 
 
 class _AttentionProblem(Problem):
@@ -36,7 +37,7 @@ class _AttentionProblem(Problem):
     bias: TensorSpec | None
     q_lengths: TensorSpec | None
     kv_lengths: TensorSpec | None
-    scale: float
+    scale: Scalar
     causal: bool
 
     def typical_counts(self) -> dict[str, int]:
@@ -45,7 +46,8 @@ class _AttentionProblem(Problem):
     def noise(self, name: str, normal: Floats) -> Floats:
         if name == "logsumexp":
             return math.log(self.k.shape[2]) + 1 + normal / 16
-        return normal / (self.scale * math.sqrt(self.q.shape[3])) if name == "q" else normal
+        spread = self.typical_values().get("scale", 1) * math.sqrt(self.q.shape[3])
+        return normal / spread if name == "q" else normal
 
     def features(self) -> Sequence[str]:
         return ("attention",)
@@ -90,6 +92,7 @@ class _AttentionProblem(Problem):
 
     def _lower(self, describe: Callable[[FlashGraph], None], program: Program) -> None:
         self._avoid_faults(program)
+        scale = on_host(self.scale)
         with Staging(program) as staging:
             operands = self._lengths(program)
             for name, spec in program.specs.items():
@@ -102,7 +105,7 @@ class _AttentionProblem(Problem):
             if (self.q_lengths or self.kv_lengths) and program.has_fault("attention_skips_empty"):
                 for name in self.outputs():
                     program.fill(operands[name], -math.inf if name == "logsumexp" else 0)
-            graph = FlashGraph(program, operands, self.scale, self.causal)
+            graph = FlashGraph(program, operands, scale, self.causal)
             describe(graph)
             program.execute(graph)
 
@@ -125,14 +128,14 @@ class _AttentionProblem(Problem):
 
 
 @dataclass(frozen=True)
-class Attention(_AttentionProblem):
+class Attention(_AttentionProblem, name="attention"):
     q: TensorSpec
     k: TensorSpec
     v: TensorSpec
     bias: TensorSpec | None
     q_lengths: TensorSpec | None
     kv_lengths: TensorSpec | None
-    scale: float
+    scale: Scalar
     causal: bool
     training: bool
 
@@ -172,7 +175,7 @@ class Attention(_AttentionProblem):
 
 
 @dataclass(frozen=True)
-class AttentionBackward(_AttentionProblem):
+class AttentionBackward(_AttentionProblem, name="attention_backward"):
     dy: TensorSpec
     q: TensorSpec
     k: TensorSpec
@@ -182,7 +185,7 @@ class AttentionBackward(_AttentionProblem):
     bias: TensorSpec | None
     q_lengths: TensorSpec | None
     kv_lengths: TensorSpec | None
-    scale: float
+    scale: Scalar
     causal: bool
     bias_gradient: bool
 
@@ -223,7 +226,7 @@ def _checked(
     bias: TensorSpec | None,
     q_lengths: TensorSpec | None,
     kv_lengths: TensorSpec | None,
-    scale: float | None,
+    scale: Scalar | None,
     causal: bool,
     training: bool,
 ) -> Attention:
@@ -239,26 +242,23 @@ def _checked(
             )
     check_spec("q_lengths", q_lengths, q.shape[:1], "int32")
     check_spec("kv_lengths", kv_lengths, q.shape[:1], "int32")
-    scale = q.shape[3] ** -0.5 if scale is None else real("scale", scale)
-    if not 0 < scale < math.inf:
-        raise ValueError(f"scale must be positive and finite, not {scale}")
+    scale = _POSITIVE.parse("scale", q.shape[3] ** -0.5) if scale is None else scale
     switches = flag("causal", causal), flag("training", training)
     return Attention(q, k, v, bias, q_lengths, kv_lengths, scale, *switches)
 
 
-@Operation
+@Operation.giving("y", training="logsumexp")
 def attention(
-    q: Array,
-    k: Array,
-    v: Array,
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
     *,
-    bias: Array | None = None,
-    q_lengths: Array | None = None,
-    kv_lengths: Array | None = None,
-    scale: float | None = None,
+    bias: TensorSpec | None = None,
+    q_lengths: TensorSpec | None = None,
+    kv_lengths: TensorSpec | None = None,
+    scale: Annotated[Scalar, _POSITIVE] | None = None,
     causal: bool = False,
     training: bool = False,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """softmax(q @ k.T * scale + bias) @ v, on arrays of shape (batch, heads, length, head size).
 
@@ -270,22 +270,21 @@ def attention(
     return _checked(q, k, v, bias, q_lengths, kv_lengths, scale, causal, training)
 
 
-@Operation
+@Operation.giving("dq dk dv", bias_gradient="dbias")
 def attention_backward(
-    dy: Array,
-    q: Array,
-    k: Array,
-    v: Array,
-    y: Array,
-    logsumexp: Array,
+    dy: TensorSpec,
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    y: TensorSpec,
+    logsumexp: TensorSpec,
     *,
-    bias: Array | None = None,
-    q_lengths: Array | None = None,
-    kv_lengths: Array | None = None,
-    scale: float | None = None,
+    bias: TensorSpec | None = None,
+    q_lengths: TensorSpec | None = None,
+    kv_lengths: TensorSpec | None = None,
+    scale: Annotated[Scalar, _POSITIVE] | None = None,
     causal: bool = False,
     bias_gradient: bool = False,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """The gradients (dq, dk, dv) of `attention`, then dbias if `bias_gradient`.
 

@@ -15,6 +15,9 @@ from cudnn_ffi._ops.matmul.product import multiply
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import reduce_into
 from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._tensors.variables import (
+    Scalar,
+)
 from cudnn_ffi._tensors.view import View
 
 _SCORES_AT_ONCE = 2**26
@@ -25,10 +28,11 @@ _FAR = 1e25  # times a distance of up to 2**23, it hides a score and stays finit
 class Scores:
     """Works on a program whose 16-bit arrays are `widened`."""
 
-    def __init__(self, program: Program, scale: float, causal: bool) -> None:
-        self._program, self._scale = program, scale
+    def __init__(self, program: Program, scale: Scalar, causal: bool) -> None:
+        self._program = program
         q, k = program["q"], program["k"]
         self._algebra = algebra = Algebra(program, q.spec)
+        self._scale = algebra.number("scale", scale)
         self._shape = batch, _, queries, keys = (*q.shape[:3], k.shape[2])
         if queries * keys > _MOST_SCORES:
             unsupported("separate calls take up to 2**30 scores for one head")

@@ -23,7 +23,8 @@ def in_graph(program: Program, job: Job, layout: str) -> None:
     if job.accumulate:  # apart, for the fault "ignored_beta"
         addend = program.scratch(job.result.shape, job.result.dtype, layout)
         in_graph(program, job.writing_to(addend)._replace(accumulate=False), layout)
-        return program.copy(addend, job.result, beta=1.0)
+        program.copy(addend, job.result, beta=1.0)
+        return
     graph, result = Description(), job.result
     values = {name: graph.tensor(getattr(job, name)) for name in "xwy" if name != job.result_name}
     convolved = graph.virtual(like(result.spec, dtype=compute_dtype(result.dtype)))

@@ -2,34 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from cudnn_ffi._arguments import Ints, flag
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.geometry import Padding
 from cudnn_ffi._ops.convolution.arguments import Settings, check_gradient
 from cudnn_ffi._ops.convolution.problems import ConvBackwardBias
-from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._ops.separate.epilogue import ActivationName, FromResult
 from cudnn_ffi._planning.problem import Problem
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from cudnn_ffi._tensors.spec import TensorSpec
 
 
 @Operation
 def conv(
-    x: Array,
-    w: Array,
-    bias: Array | None = None,
+    x: TensorSpec,
+    w: TensorSpec,
+    bias: TensorSpec | None = None,
     *,
     stride: Ints = 1,
     padding: Padding = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    residual: Array | None = None,
-    activation: str | None = None,
-    **keywords: Unpack[Keywords],
+    residual: TensorSpec | None = None,
+    activation: ActivationName | None = None,
 ) -> Problem:
     """activation(x * w + bias + residual), a cross-correlation in 1, 2 or 3 dimensions.
 
@@ -44,19 +38,18 @@ def conv(
 
 @Operation
 def conv_backward_data(
-    dy: Array,
-    w: Array,
+    dy: TensorSpec,
+    w: TensorSpec,
     x_shape: Ints,
     *,
     stride: Ints = 1,
     padding: Padding = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    activation: str | None = None,
-    y: Array | None = None,
+    activation: FromResult | None = None,
+    y: TensorSpec | None = None,
     accumulate: bool = False,
     fold: bool = False,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """The gradient of `conv` with respect to `x`.
 
@@ -67,21 +60,20 @@ def conv_backward_data(
     return settings.backward_data(dy, w, x_shape, y, accumulate, fold)
 
 
-@Operation
+@Operation.giving("dw", bias_gradient="dbias")
 def conv_backward_weights(
-    dy: Array,
-    x: Array,
+    dy: TensorSpec,
+    x: TensorSpec,
     w_shape: Ints,
     *,
     stride: Ints = 1,
     padding: Padding = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    activation: str | None = None,
-    y: Array | None = None,
+    activation: FromResult | None = None,
+    y: TensorSpec | None = None,
     accumulate: bool = False,
     bias_gradient: bool = False,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """The gradient of `conv` with respect to `w`; with `bias_gradient`, the pair (dw, dbias).
 
@@ -93,15 +85,14 @@ def conv_backward_weights(
 
 @Operation
 def conv_backward_bias(
-    dy: Array,
+    dy: TensorSpec,
     *,
-    activation: str | None = None,
-    y: Array | None = None,
+    activation: FromResult | None = None,
+    y: TensorSpec | None = None,
     accumulate: bool = False,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """The gradient of `conv` or `conv_transpose` with respect to `bias`."""
-    activation = check_gradient(dy, y, activation)
+    name = check_gradient(dy, y, activation)
     if not 3 <= dy.ndim <= 5:
         raise ValueError(f"dy must have 3, 4 or 5 axes (N, C, spatial), not shape {dy.shape}")
-    return ConvBackwardBias(dy, y, activation, flag("accumulate", accumulate))
+    return ConvBackwardBias(dy, y, name, flag("accumulate", accumulate))

@@ -18,9 +18,10 @@ from cudnn_ffi._ops.separate.epilogue import (
     DIFFERENTIABLE_FROM_RESULT,
     Epilogue,
     before_activation,
+    epilogue_links,
     per_channel,
 )
-from cudnn_ffi._planning.problem import Problem, Route, plain_route
+from cudnn_ffi._planning.problem import Link, Problem, Route, plain_route
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like, preferred_layout
@@ -63,7 +64,7 @@ class _LayerProblem(Problem):
 
 
 @dataclass(frozen=True)
-class Conv(_LayerProblem):
+class Conv(_LayerProblem, name="conv"):
     x: TensorSpec
     w: TensorSpec
     bias: TensorSpec | None
@@ -88,6 +89,13 @@ class Conv(_LayerProblem):
         legacy = (partial(self._separate, method) for method in methods.LEGACY)
         routes += [Route("legacy", lower, is_bare) for lower in legacy]
         return [*routes, plain_route(partial(self._separate, methods.in_plainest), is_bare)]
+
+    def links(self) -> list[Link]:
+        kind = "conv_transpose" if self.layer.transposed else "conv"
+        bias = [Link("per_channel", ("bias",))] * bool(self.bias)
+        addends: list[str | int] = [*["residual"] * bool(self.residual), *[0] * len(bias)]
+        core = Link(kind, ("x", "w"), settings={"geometry": self.layer.geometry})
+        return [*bias, core, *epilogue_links(addends, self.layer.activation)]
 
     def _parts(self, program: Program) -> tuple[Job, Epilogue]:
         job = self.layer.job("y", program["x"], program["w"], program["y"])
@@ -135,7 +143,7 @@ class _Gradient(_LayerProblem):
 
 
 @dataclass(frozen=True)
-class ConvBackwardData(_Gradient):
+class ConvBackwardData(_Gradient, name="conv_backward_data"):
     dy: TensorSpec
     w: TensorSpec
     y: TensorSpec | None
@@ -160,7 +168,7 @@ class ConvBackwardData(_Gradient):
 
 
 @dataclass(frozen=True)
-class ConvBackwardWeights(_Gradient):
+class ConvBackwardWeights(_Gradient, name="conv_backward_weights"):
     dy: TensorSpec
     x: TensorSpec
     y: TensorSpec | None
@@ -182,7 +190,7 @@ class ConvBackwardWeights(_Gradient):
 
 
 @dataclass(frozen=True)
-class ConvBackwardBias(Problem):
+class ConvBackwardBias(Problem, name="conv_backward_bias"):
     dy: TensorSpec
     y: TensorSpec | None
     activation: str | None
@@ -203,7 +211,7 @@ class ConvBackwardBias(Problem):
 
 
 @dataclass(frozen=True)
-class ConvBackwardResidual(Problem):
+class ConvBackwardResidual(Problem, name="conv_backward_residual"):
     dy: TensorSpec
     y: TensorSpec | None
     activation: str | None

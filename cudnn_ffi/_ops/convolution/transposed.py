@@ -2,34 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from cudnn_ffi._arguments import Ints
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.geometry import Padding
 from cudnn_ffi._ops.convolution.arguments import Settings
-from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._ops.separate.epilogue import ActivationName, FromResult
 from cudnn_ffi._planning.problem import Problem
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from cudnn_ffi._tensors.spec import TensorSpec
 
 
 @Operation
 def conv_transpose(
-    x: Array,
-    w: Array,
-    bias: Array | None = None,
+    x: TensorSpec,
+    w: TensorSpec,
+    bias: TensorSpec | None = None,
     *,
     stride: Ints = 1,
     padding: Padding = 0,
     output_padding: Ints = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    residual: Array | None = None,
-    activation: str | None = None,
-    **keywords: Unpack[Keywords],
+    residual: TensorSpec | None = None,
+    activation: ActivationName | None = None,
 ) -> Problem:
     """A transposed convolution in 1, 2 or 3 dimensions, with the epilogue of `conv`.
 
@@ -42,8 +36,8 @@ def conv_transpose(
 
 @Operation
 def conv_transpose_backward_data(
-    dy: Array,
-    w: Array,
+    dy: TensorSpec,
+    w: TensorSpec,
     x_shape: Ints,
     *,
     stride: Ints = 1,
@@ -51,20 +45,19 @@ def conv_transpose_backward_data(
     output_padding: Ints = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    activation: str | None = None,
-    y: Array | None = None,
+    activation: FromResult | None = None,
+    y: TensorSpec | None = None,
     accumulate: bool = False,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """The gradient of `conv_transpose` with respect to `x`, as `conv_backward_data`."""
     settings = Settings(stride, padding, dilation, groups, activation, output_padding, True)
     return settings.backward_data(dy, w, x_shape, y, accumulate)
 
 
-@Operation
+@Operation.giving("dw", bias_gradient="dbias")
 def conv_transpose_backward_weights(
-    dy: Array,
-    x: Array,
+    dy: TensorSpec,
+    x: TensorSpec,
     w_shape: Ints,
     *,
     stride: Ints = 1,
@@ -72,11 +65,10 @@ def conv_transpose_backward_weights(
     output_padding: Ints = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    activation: str | None = None,
-    y: Array | None = None,
+    activation: FromResult | None = None,
+    y: TensorSpec | None = None,
     accumulate: bool = False,
     bias_gradient: bool = False,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """The gradient of `conv_transpose` with respect to `w`; with `bias_gradient`, (dw, dbias)."""
     settings = Settings(stride, padding, dilation, groups, activation, output_padding, True)

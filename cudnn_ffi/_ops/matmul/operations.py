@@ -6,28 +6,27 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.convolution.job import Method
 from cudnn_ffi._ops.convolution.methods import in_plainest
 from cudnn_ffi._ops.matmul.product import multiply
 from cudnn_ffi._ops.separate.activations import activate_backward_from_input
-from cudnn_ffi._ops.separate.epilogue import Epilogue, activation_name
+from cudnn_ffi._ops.separate.epilogue import (
+    ActivationName,
+    Epilogue,
+    activation_name,
+    epilogue_links,
+)
 from cudnn_ffi._ops.separate.nodes import run_pointwise
-from cudnn_ffi._planning.options import Keywords
-from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec, plain_route
+from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec, plain_route
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 class _Product(Problem):
@@ -58,7 +57,7 @@ def _linear(
 
 
 @dataclass(frozen=True)
-class Matmul(_Product):
+class Matmul(_Product, name="matmul"):
     a: TensorSpec
     b: TensorSpec
     bias: TensorSpec | None
@@ -70,6 +69,12 @@ class Matmul(_Product):
     def routes(self) -> Sequence[Route]:
         return self._routes(bool(self.bias or self.activation))
 
+    def links(self) -> list[Link]:
+        return [
+            Link("matmul", ("a", "b")),
+            *epilogue_links(["bias"] * bool(self.bias), self.activation),
+        ]
+
     def _lower(self, fused: bool, method: Method | None, program: Program) -> None:
         epilogue = Epilogue(program.get("bias"), None, self.activation)
         _linear(fused, method, program, program["y"], epilogue)
@@ -79,7 +84,7 @@ class Matmul(_Product):
 
 
 @dataclass(frozen=True)
-class MatmulBackward(_Product):
+class MatmulBackward(_Product, name="matmul_backward"):
     dy: TensorSpec
     a: TensorSpec
     b: TensorSpec
@@ -143,12 +148,11 @@ def _check(a: TensorSpec, b: TensorSpec, bias: TensorSpec | None) -> Shape:
 
 @Operation
 def matmul(
-    a: Array,
-    b: Array,
-    bias: Array | None = None,
+    a: TensorSpec,
+    b: TensorSpec,
+    bias: TensorSpec | None = None,
     *,
-    activation: str | None = None,
-    **keywords: Unpack[Keywords],
+    activation: ActivationName | None = None,
 ) -> Problem:
     """activation(a @ b + bias), for `a` (..., m, k), `b` (..., k, n) and `bias` (n,).
 
@@ -158,15 +162,14 @@ def matmul(
     return Matmul(a, b, bias, activation_name(activation))
 
 
-@Operation
+@Operation.giving("da db", bias="dbias")
 def matmul_backward(
-    dy: Array,
-    a: Array,
-    b: Array,
-    bias: Array | None = None,
+    dy: TensorSpec,
+    a: TensorSpec,
+    b: TensorSpec,
+    bias: TensorSpec | None = None,
     *,
-    activation: str | None = None,
-    **keywords: Unpack[Keywords],
+    activation: ActivationName | None = None,
 ) -> Problem:
     """The gradients (da, db) of `matmul`, then dbias if there is a `bias`.
 

@@ -4,23 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from cudnn_ffi._arguments import Ints, per_axis
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._descriptors.spatial_transformer import SpatialTransformerDescriptor
-from cudnn_ffi._planning.options import Keywords
 from cudnn_ffi._planning.problem import Problem, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._planning.staging import BFLOAT16, MOST_ROWS, packed, staged
 from cudnn_ffi._tensors.dtypes import FLOATS
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 _MOST_CHANNELS = 1024  # the fault "sampler_channels": a thread for each, in one block
 
@@ -32,7 +26,7 @@ def _descriptor(program: Program, grid: View, channels: int = 1) -> SpatialTrans
 
 
 @dataclass(frozen=True)
-class AffineGrid(Problem):
+class AffineGrid(Problem, name="affine_grid"):
     theta: TensorSpec
     size: Shape
 
@@ -50,7 +44,7 @@ class AffineGrid(Problem):
 
 
 @dataclass(frozen=True)
-class AffineGridBackward(Problem):
+class AffineGridBackward(Problem, name="affine_grid_backward"):
     dy: TensorSpec
 
     def outputs(self) -> dict[str, TensorSpec]:
@@ -64,7 +58,7 @@ class AffineGridBackward(Problem):
 
 
 @dataclass(frozen=True)
-class GridSample(Problem):
+class GridSample(Problem, name="grid_sample"):
     x: TensorSpec
     grid: TensorSpec
 
@@ -82,7 +76,7 @@ class GridSample(Problem):
 
 
 @dataclass(frozen=True)
-class GridSampleBackward(Problem):
+class GridSampleBackward(Problem, name="grid_sample_backward"):
     dy: TensorSpec
     x: TensorSpec
     grid: TensorSpec
@@ -129,7 +123,7 @@ def _sampling(x: TensorSpec, grid: TensorSpec) -> GridSample:
 
 
 @Operation
-def affine_grid(theta: Array, size: Ints, **keywords: Unpack[Keywords]) -> Problem:
+def affine_grid(theta: TensorSpec, size: Ints) -> Problem:
     """The points (N, H, W, 2) that `theta` (N, 2, 3) maps a regular grid of `size` (H, W) to.
 
     Points are (x, y), and the regular grid runs from -1 to 1 on both axes.
@@ -142,7 +136,7 @@ def affine_grid(theta: Array, size: Ints, **keywords: Unpack[Keywords]) -> Probl
 
 
 @Operation
-def affine_grid_backward(dy: Array, **keywords: Unpack[Keywords]) -> Problem:
+def affine_grid_backward(dy: TensorSpec) -> Problem:
     """The gradient of `affine_grid` with respect to `theta`."""
     _check_grid("dy", dy, FLOATS)
     _check_size("dy", dy.shape[1:3])
@@ -150,7 +144,7 @@ def affine_grid_backward(dy: Array, **keywords: Unpack[Keywords]) -> Problem:
 
 
 @Operation
-def grid_sample(x: Array, grid: Array, **keywords: Unpack[Keywords]) -> Problem:
+def grid_sample(x: TensorSpec, grid: TensorSpec) -> Problem:
     """Interpolate `x` bilinearly at the (x, y) points of `grid`, taking it as zero outside.
 
     -1 and 1 are the centres of the corner pixels, as with PyTorch's `align_corners=True`.
@@ -158,8 +152,8 @@ def grid_sample(x: Array, grid: Array, **keywords: Unpack[Keywords]) -> Problem:
     return _sampling(x, grid)
 
 
-@Operation
-def grid_sample_backward(dy: Array, x: Array, grid: Array, **keywords: Unpack[Keywords]) -> Problem:
+@Operation.giving("dx dgrid")
+def grid_sample_backward(dy: TensorSpec, x: TensorSpec, grid: TensorSpec) -> Problem:
     """The gradients (dx, dgrid) of `grid_sample`."""
     check_spec("dy", dy, _sampling(x, grid).outputs()["y"].shape, x.dtype)
     return GridSampleBackward(dy, x, grid)

@@ -5,36 +5,37 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Annotated, Literal
 
-from cudnn_ffi._arguments import Ints, flag, integer, real
+from cudnn_ffi._arguments import Ints, flag, integer
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.base import MAX_RANK
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._descriptors.tensor import VECTORISED
 from cudnn_ffi._descriptors.transform import Rearrangement, TensorTransformDescriptor
-from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._ops.separate.algebra import blend
 from cudnn_ffi._planning.problem import Problem, check_dtype
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import FLOATS
-from cudnn_ffi._tensors.spec import TensorSpec, layout_name, like, preferred_layout
+from cudnn_ffi._tensors.spec import Layout, TensorSpec, layout_name, like, preferred_layout
+from cudnn_ffi._tensors.variables import (
+    Rule,
+    Scalar,
+    is_neutral,
+)
 from cudnn_ffi._tensors.view import View
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 @dataclass(frozen=True)
-class Transform(Problem):
+class Transform(Problem, name="transform"):
     x: TensorSpec
     from_vectors: bool
     change: Rearrangement
     shape: Shape  # of the result, with its channels on one axis
     layout: str
     vector: int
-    alpha: float
-    beta: float
+    alpha: Scalar
+    beta: Scalar
     is_filter: bool
 
     def outputs(self) -> dict[str, TensorSpec]:
@@ -44,14 +45,14 @@ class Transform(Problem):
         return {"y": TensorSpec((n, channels // self.vector, *spatial, self.vector), self.x.dtype)}
 
     def accumulates(self) -> bool:
-        return self.beta != 0
+        return not is_neutral(self.beta)
 
     def features(self) -> Sequence[str]:
         return ("tensor_transform",)
 
     def empty(self, program: Program) -> None:
-        if self.beta:
-            program.copy(program["y"], program["y"], alpha=self.beta)
+        if self.accumulates():
+            blend(program, program["y"], program["y"], {"beta": self.beta})
         super().empty(program)
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
@@ -63,28 +64,29 @@ class Transform(Problem):
         if self.from_vectors:
             shape, layout = _merged(shape), VECTORISED
         source, vector = (dy, self.layout == VECTORISED), x.shape[-1] if self.from_vectors else 1
-        return TransformBackward(
-            dy, Transform(*source, change, shape, layout, vector, self.alpha, 0.0, self.is_filter)
-        )
+        inverse = Transform(*source, change, shape, layout, vector, self.alpha, 0.0, self.is_filter)
+        return TransformBackward(dy, inverse, self.alpha)
 
     def legacy(self, program: Program) -> None:
-        self.move(program, program["x"], program["y"])
+        self.move(program, program["x"], program["y"], alpha=self.alpha, beta=self.beta)
 
-    def move(self, program: Program, x: View, y: View) -> None:
+    def move(self, program: Program, x: View, y: View, **factors: Scalar) -> None:
         change = self.change
+        while factors and is_neutral([*factors.values()][-1]):
+            factors.popitem()
         if self.from_vectors:
             x, vectors = program.scratch(_merged(x.shape), x.dtype), x
             program.copy(vectors, _as_vectors(x, vectors.shape[-1]))
         if any(change.pad_before + change.pad_after) or math.prod(change.factors) > 1:
             layout = preferred_layout(y.spec) if self.layout != VECTORISED else "NCHW"
-            if (self.alpha, self.beta) == (1, 0) and self.layout != VECTORISED:
+            if not factors and self.layout != VECTORISED:
                 with program.dense_result(y, layout) as y:
                     return self._rearrange(program, x, y, layout)
             x, source = program.scratch(self.shape, x.dtype, layout), x
             self._rearrange(program, source, x, layout)
         if self.layout == VECTORISED:
             x = _as_vectors(x, self.vector)
-        program.copy(x, y, self.alpha, self.beta)
+        blend(program, x, y, factors)
 
     def _rearrange(self, program: Program, x: View, y: View, layout: str) -> None:
         change = self.change
@@ -116,15 +118,16 @@ class Transform(Problem):
 
 
 @dataclass(frozen=True)
-class TransformBackward(Problem):
+class TransformBackward(Problem, name="transform_backward"):
     dy: TensorSpec
     inverse: Transform
+    alpha: Scalar = 1.0
 
     def outputs(self) -> dict[str, TensorSpec]:
         return {"dx": self.inverse.outputs()["y"]}
 
     def legacy(self, program: Program) -> None:
-        self.inverse.move(program, program["dy"], program["dx"])
+        self.inverse.move(program, program["dy"], program["dx"], alpha=self.alpha)
 
 
 def _shifts(program: Program, change: Rearrangement) -> bool:
@@ -152,9 +155,9 @@ def _as_vectors(x: View, width: int) -> View:
 
 @Operation
 def transform(
-    x: Array,
+    x: TensorSpec,
     *,
-    layout: str | None = None,
+    layout: Literal[Layout, "NCHW_VECT_C"] | None = None,
     pad_before: Ints = 0,
     pad_after: Ints = 0,
     fold: Ints | None = None,
@@ -162,9 +165,8 @@ def transform(
     vector: int = 4,
     vectorized: bool = False,
     filter: bool = False,
-    alpha: float = 1.0,
-    beta: float = 0.0,
-    **keywords: Unpack[Keywords],
+    alpha: Annotated[Scalar, Rule(neutral=1)] = 1.0,
+    beta: Annotated[Scalar, Rule(neutral=0)] = 0.0,
 ) -> Problem:
     """alpha * (x padded and folded, or unfolded and padded) + beta * out, in `layout`.
 
@@ -178,10 +180,9 @@ def transform(
         if x.ndim < 3:
             raise ValueError(f"vectorized x must be (N, C / vector, ..., vector), not {shape}")
         shape = _merged(shape)
-    if layout is None:
-        layout = "NCHW" if vectorized else preferred_layout(x)
-    layout = layout_name(layout, also=[VECTORISED])
-    if len(shape) + (vectorized or layout == VECTORISED) > MAX_RANK:
+    usual = "NCHW" if vectorized else preferred_layout(x)
+    form = layout_name(usual if layout is None else layout, also=[VECTORISED])
+    if len(shape) + (vectorized or form == VECTORISED) > MAX_RANK:
         raise ValueError(f"x has more axes than cuDNN can transform: {x.shape}")
     change = Rearrangement.parse(len(shape), pad_before, pad_after, fold, unfold)
     if any(change.pad_before + change.pad_after + (fold is not None, unfold is not None)) and not (
@@ -192,11 +193,10 @@ def transform(
     if fold is not None:
         shape = _folded(shape, change.factors)
     vector = integer("vector", vector, minimum=1)
-    if layout == VECTORISED and (len(shape) < 2 or shape[1] % vector):
+    if form == VECTORISED and (len(shape) < 2 or shape[1] % vector):
         raise ValueError(f"vector={vector} must divide the channels of {shape}: pad them")
-    alpha, beta = real("alpha", alpha), real("beta", beta)
     return Transform(
-        x, vectorized, change, shape, layout, vector, alpha, beta, flag("filter", filter)
+        x, vectorized, change, shape, form, vector, alpha, beta, flag("filter", filter)
     )
 
 

@@ -4,25 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from cudnn_ffi._arguments import epsilon, flag
+from cudnn_ffi._arguments import flag
 from cudnn_ffi._backend.description import Description
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.separate import rows
 from cudnn_ffi._ops.separate.algebra import Algebra
-from cudnn_ffi._planning.options import Keywords
-from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec, plain_route
-from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec, plain_route
+from cudnn_ffi._planning.program import Program, on_host, unsupported
 from cudnn_ffi._planning.staging import Staging
 from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, Floats
 from cudnn_ffi._tensors.spec import TensorSpec
+from cudnn_ffi._tensors.variables import (
+    Epsilon,
+    Scalar,
+)
 from cudnn_ffi._tensors.view import View
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 # What each kind of norm keeps for its backward pass. The kinds are also the names of features.
 _STATISTICS = {"layer_norm": ("mean", "inv_std"), "rms_norm": ("inv_std",)}
@@ -56,7 +54,8 @@ class _NormProblem(Problem):
             **dict.fromkeys(("scale", "bias", "dscale", "dbias"), (1, columns)),
             **dict.fromkeys(_ROLES, (count, 1)),
         }
-        return {name: staging.dense(name, *shapes[name]) for name in staging.program.specs}
+        names = (name for name in staging.program.specs if name in shapes)
+        return {name: staging.dense(name, *shapes[name]) for name in names}
 
     def _lower(self, program: Program) -> None:
         program.library.require(self.kind)
@@ -85,18 +84,22 @@ class _NormProblem(Problem):
 
 
 @dataclass(frozen=True)
-class Norm(_NormProblem):
+class Norm(_NormProblem, name="norm"):
     x: TensorSpec
     scale: TensorSpec
     bias: TensorSpec | None
     kind: str
-    eps: float
+    eps: Scalar
     training: bool
 
     def outputs(self) -> dict[str, TensorSpec]:
         statistic = TensorSpec(_leading(self.x, self.scale), "float32")
         kept = _STATISTICS[self.kind] if self.training else ()
         return {"y": TensorSpec(self.x.shape, self.x.dtype), **dict.fromkeys(kept, statistic)}
+
+    def links(self) -> list[Link]:
+        names = "x", "scale", *["bias"] * bool(self.bias)
+        return [] if self.training else [Link(self.kind, names, settings={"eps": self.eps})]
 
     def _execute(self, program: Program, operands: dict[str, View]) -> None:
         is_single = (self.kind, self.x.dtype) == ("layer_norm", "float32")
@@ -114,7 +117,9 @@ class Norm(_NormProblem):
         values = {name: graph.tensor(each) for name, each in operands.items() if name != "y"}
         statistics = {role: values[name] for name, role in _ROLES.items() if name in values}
         inputs = values["x"], values["scale"], values.get("bias")
-        graph.store(graph.norm(self.kind.upper(), *inputs, self.eps, **statistics), operands["y"])
+        graph.store(
+            graph.norm(self.kind.upper(), *inputs, on_host(self.eps), **statistics), operands["y"]
+        )
 
     def _compose(self, program: Program, matrices: dict[str, View]) -> None:
         rows.normalise(program, matrices, self.eps, self.kind == "layer_norm")
@@ -128,7 +133,7 @@ class Norm(_NormProblem):
 
 
 @dataclass(frozen=True)
-class NormBackward(_NormProblem):
+class NormBackward(_NormProblem, name="norm_backward"):
     dy: TensorSpec
     x: TensorSpec
     scale: TensorSpec
@@ -154,7 +159,7 @@ def _leading(x: TensorSpec, scale: TensorSpec) -> Shape:
     return x.shape[: x.ndim - scale.ndim]
 
 
-def check_norm(x: TensorSpec, scale: TensorSpec, bias: TensorSpec | None = None) -> None:
+def _check_norm(x: TensorSpec, scale: TensorSpec, bias: TensorSpec | None = None) -> None:
     check_dtype("x", x, GRAPH_FLOATS)
     check_dtype("scale", scale, list(dict.fromkeys((x.dtype, "float32"))))
     if not scale.ndim or not scale.size or scale.shape != x.shape[-scale.ndim :]:
@@ -167,61 +172,55 @@ def check_norm(x: TensorSpec, scale: TensorSpec, bias: TensorSpec | None = None)
 
 def _backward(problem: NormBackward) -> Problem:
     x, scale = problem.x, problem.scale
-    check_norm(x, scale)
+    _check_norm(x, scale)
     check_spec("dy", problem.dy, x.shape, x.dtype)
     for name in _ROLES:
         check_spec(name, getattr(problem, name), _leading(x, scale), "float32")
     return problem
 
 
-@Operation
+@Operation.giving("y", training="mean inv_std")
 def layer_norm(
-    x: Array,
-    scale: Array,
-    bias: Array,
+    x: TensorSpec,
+    scale: TensorSpec,
+    bias: TensorSpec,
     *,
     training: bool = False,
-    eps: float = 1e-5,
-    **keywords: Unpack[Keywords],
+    eps: Epsilon = 1e-5,
 ) -> Problem:
     """(x - mean) / sqrt(var + eps) * scale + bias, over the last axes of `x`: those of `scale`.
 
     `scale` and `bias` are float32 or of the type of `x`. In `training` the result is
     (y, mean, inv_std), and `layer_norm_backward` takes the last two.
     """
-    check_norm(x, scale, bias)
-    return Norm(x, scale, bias, "layer_norm", epsilon(eps), flag("training", training))
+    _check_norm(x, scale, bias)
+    return Norm(x, scale, bias, "layer_norm", eps, flag("training", training))
 
 
-@Operation
+@Operation.giving("dx dscale dbias")
 def layer_norm_backward(
-    dy: Array, x: Array, scale: Array, mean: Array, inv_std: Array, **keywords: Unpack[Keywords]
+    dy: TensorSpec, x: TensorSpec, scale: TensorSpec, mean: TensorSpec, inv_std: TensorSpec
 ) -> Problem:
     """The gradients (dx, dscale, dbias) of `layer_norm`."""
     return _backward(NormBackward(dy, x, scale, mean, inv_std, "layer_norm"))
 
 
-@Operation
+@Operation.giving("y", training="inv_std")
 def rms_norm(
-    x: Array,
-    scale: Array,
-    *,
-    training: bool = False,
-    eps: float = 1e-5,
-    **keywords: Unpack[Keywords],
+    x: TensorSpec, scale: TensorSpec, *, training: bool = False, eps: Epsilon = 1e-5
 ) -> Problem:
     """x / sqrt(mean(x ** 2) + eps) * scale, over the last axes of `x`: those of `scale`.
 
     `scale` is float32 or of the type of `x`. In `training` the result is (y, inv_std), and
     `rms_norm_backward` takes the latter.
     """
-    check_norm(x, scale)
-    return Norm(x, scale, None, "rms_norm", epsilon(eps), flag("training", training))
+    _check_norm(x, scale)
+    return Norm(x, scale, None, "rms_norm", eps, flag("training", training))
 
 
-@Operation
+@Operation.giving("dx dscale")
 def rms_norm_backward(
-    dy: Array, x: Array, scale: Array, inv_std: Array, **keywords: Unpack[Keywords]
+    dy: TensorSpec, x: TensorSpec, scale: TensorSpec, inv_std: TensorSpec
 ) -> Problem:
     """The gradients (dx, dscale) of `rms_norm`."""
     return _backward(NormBackward(dy, x, scale, None, inv_std, "rms_norm"))

@@ -5,24 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from cudnn_ffi import enums
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.lrn import LRNDescriptor, Neighbourhood
 from cudnn_ffi._descriptors.pooling import PoolingDescriptor
 from cudnn_ffi._ops.separate.algebra import Algebra
-from cudnn_ffi._planning.options import Keywords
 from cudnn_ffi._planning.problem import Problem, check_dtype
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import BFLOAT16, MOST_ROWS, check_like, staged
 from cudnn_ffi._tensors.dtypes import HALVES
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 def _descriptor(program: Program, settings: Neighbourhood) -> LRNDescriptor:
@@ -76,7 +70,7 @@ class _AcrossChannels(Algebra):
 
 
 @dataclass(frozen=True)
-class LocalResponseNorm(Problem):
+class LocalResponseNorm(Problem, name="local_response_norm"):
     x: TensorSpec
     settings: Neighbourhood
 
@@ -93,7 +87,7 @@ class LocalResponseNorm(Problem):
 
 
 @dataclass(frozen=True)
-class LocalResponseNormBackward(Problem):
+class LocalResponseNormBackward(Problem, name="local_response_norm_backward"):
     dy: TensorSpec
     x: TensorSpec
     y: TensorSpec
@@ -130,7 +124,7 @@ def _in_space(
 
 
 @dataclass(frozen=True)
-class DivisiveNorm(Problem):
+class DivisiveNorm(Problem, name="divisive_norm"):
     x: TensorSpec
     means: TensorSpec | None
     settings: Neighbourhood
@@ -146,7 +140,7 @@ class DivisiveNorm(Problem):
 
 
 @dataclass(frozen=True)
-class DivisiveNormBackward(Problem):
+class DivisiveNormBackward(Problem, name="divisive_norm_backward"):
     dy: TensorSpec
     x: TensorSpec
     means: TensorSpec | None
@@ -180,13 +174,7 @@ def _check_space(x: TensorSpec, **others: TensorSpec | None) -> None:
 
 @Operation
 def local_response_norm(
-    x: Array,
-    window: int,
-    *,
-    alpha: float = 1e-4,
-    beta: float = 0.75,
-    k: float = 1.0,
-    **keywords: Unpack[Keywords],
+    x: TensorSpec, window: int, *, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Problem:
     """x / (k + alpha * mean of x**2 over `window` channels) ** beta, for (N, C, ...) or (C,).
 
@@ -198,15 +186,14 @@ def local_response_norm(
 
 @Operation
 def local_response_norm_backward(
-    dy: Array,
-    x: Array,
-    y: Array,
+    dy: TensorSpec,
+    x: TensorSpec,
+    y: TensorSpec,
     window: int,
     *,
     alpha: float = 1e-4,
     beta: float = 0.75,
     k: float = 1.0,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """The gradient of `local_response_norm`, whose result was `y`."""
     _check_channels(x, dy=dy, y=y)
@@ -215,14 +202,13 @@ def local_response_norm_backward(
 
 @Operation
 def divisive_norm(
-    x: Array,
+    x: TensorSpec,
     window: int,
     *,
-    means: Array | None = None,
+    means: TensorSpec | None = None,
     alpha: float = 1e-4,
     beta: float = 0.75,
     k: float = 1.0,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """x / (k + alpha * mean of (neighbour - means)**2 over a square window) ** beta.
 
@@ -232,17 +218,16 @@ def divisive_norm(
     return DivisiveNorm(x, means, Neighbourhood.parse(window, alpha, beta, k))
 
 
-@Operation
+@Operation.giving("dx", means="dmeans")
 def divisive_norm_backward(
-    dy: Array,
-    x: Array,
+    dy: TensorSpec,
+    x: TensorSpec,
     window: int,
     *,
-    means: Array | None = None,
+    means: TensorSpec | None = None,
     alpha: float = 1e-4,
     beta: float = 0.75,
     k: float = 1.0,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """The gradient of `divisive_norm`: dx, or (dx, dmeans) with `means`. `window` must be odd."""
     _check_space(x, dy=dy, means=means)

@@ -5,19 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from cudnn_ffi import enums
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
-from cudnn_ffi._planning.options import Keywords
 from cudnn_ffi._planning.problem import Problem, check_dtype
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import check_like, checked_axis, staged
 from cudnn_ffi._tensors.spec import TensorSpec, like, memory_order
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 def _call(program: Program, function: str, inputs: str, output: str, axis: int, log: bool) -> None:
@@ -34,7 +28,7 @@ def _call(program: Program, function: str, inputs: str, output: str, axis: int, 
 
 
 @dataclass(frozen=True)
-class Softmax(Problem):
+class Softmax(Problem, name="softmax"):
     x: TensorSpec
     axis: int
     log: bool
@@ -50,7 +44,7 @@ class Softmax(Problem):
 
 
 @dataclass(frozen=True)
-class SoftmaxBackward(Problem):
+class SoftmaxBackward(Problem, name="softmax_backward"):
     dy: TensorSpec
     y: TensorSpec
     axis: int
@@ -75,26 +69,24 @@ def _backward(dy: TensorSpec, y: TensorSpec, axis: int, log: bool) -> Problem:
 
 
 @Operation
-def softmax(x: Array, axis: int = -1, **keywords: Unpack[Keywords]) -> Problem:
+def softmax(x: TensorSpec, axis: int = -1) -> Problem:
     """exp(x) / sum(exp(x)) over `axis`, computed so that large values do not overflow."""
     return _forward(x, axis, log=False)
 
 
 @Operation
-def log_softmax(x: Array, axis: int = -1, **keywords: Unpack[Keywords]) -> Problem:
+def log_softmax(x: TensorSpec, axis: int = -1) -> Problem:
     """x - log(sum(exp(x))) over `axis`, computed so that large values do not overflow."""
     return _forward(x, axis, log=True)
 
 
 @Operation
-def softmax_backward(dy: Array, y: Array, axis: int = -1, **keywords: Unpack[Keywords]) -> Problem:
+def softmax_backward(dy: TensorSpec, y: TensorSpec, axis: int = -1) -> Problem:
     """The gradient of `softmax`, whose result was `y`."""
     return _backward(dy, y, axis, log=False)
 
 
 @Operation
-def log_softmax_backward(
-    dy: Array, y: Array, axis: int = -1, **keywords: Unpack[Keywords]
-) -> Problem:
+def log_softmax_backward(dy: TensorSpec, y: TensorSpec, axis: int = -1) -> Problem:
     """The gradient of `log_softmax`, whose result was `y`."""
     return _backward(dy, y, axis, log=True)

@@ -6,26 +6,26 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from cudnn_ffi._arguments import choice, real
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
-from cudnn_ffi._descriptors.activation import MODES
 from cudnn_ffi._ops.separate.activations import activate, activate_backward
-from cudnn_ffi._ops.separate.epilogue import check_activation
+from cudnn_ffi._ops.separate.epilogue import (
+    ActivationName,
+    check_activation,
+)
 from cudnn_ffi._ops.separate.nodes import run_pointwise
-from cudnn_ffi._planning.options import Keywords
-from cudnn_ffi._planning.problem import Problem, Route, check_dtype
+from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._planning.staging import check_like, pieces, staged
+from cudnn_ffi._planning.staging import check_like, staged
 from cudnn_ffi._tensors.dtypes import Floats
+from cudnn_ffi._tensors.pieces import pieces
 from cudnn_ffi._tensors.spec import TensorSpec, like, memory_order
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+Mode = Literal[ActivationName, "clipped_relu"]
 
 # The graph API's name for each function's coefficient.
 _COEFFICIENTS = {"clipped_relu": "relu_upper_clip", "elu": "elu_alpha", "swish": "swish_beta"}
@@ -39,7 +39,7 @@ class _Function:
     @classmethod
     def parse(cls, x: TensorSpec, mode: str, coefficient: float | None) -> _Function:
         check_dtype("x", x)
-        mode = choice("mode", mode, [*(mode for mode in MODES if mode != "identity"), "gelu"])
+        mode = choice("mode", mode, get_args(Mode))
         check_activation(mode, x.dtype)
         if coefficient is None:
             return cls(mode, 6.0 if mode == "clipped_relu" else None)
@@ -71,7 +71,7 @@ class _Function:
 
 
 @dataclass(frozen=True)
-class Activation(Problem):
+class Activation(Problem, name="activation"):
     x: TensorSpec
     function: _Function
 
@@ -86,6 +86,11 @@ class Activation(Problem):
     def routes(self) -> Sequence[Route]:
         return self.function.routes(self, "FWD", "x", "y")
 
+    def links(self) -> list[Link]:
+        mode, coefficient = self.function.mode, self.function.coefficient
+        settings = {_COEFFICIENTS[mode].partition("_")[2]: coefficient} if coefficient else {}
+        return [Link("pointwise", ("x",), mode.removeprefix("clipped_"), settings)]
+
     def legacy(self, program: Program) -> None:
         with staged(program, "x", "y", order=memory_order(self.x)) as (x, y):
             activate(program, self.function.mode, x, y, self.function.coefficient)
@@ -95,7 +100,7 @@ class Activation(Problem):
 
 
 @dataclass(frozen=True)
-class ActivationBackward(Problem):
+class ActivationBackward(Problem, name="activation_backward"):
     dy: TensorSpec
     x: TensorSpec
     y: TensorSpec
@@ -122,9 +127,7 @@ class ActivationBackward(Problem):
 
 
 @Operation
-def activation(
-    x: Array, mode: str, *, coefficient: float | None = None, **keywords: Unpack[Keywords]
-) -> Problem:
+def activation(x: TensorSpec, mode: Mode, *, coefficient: float | None = None) -> Problem:
     """Apply "relu", "clipped_relu", "sigmoid", "tanh", "elu", "swish" or "gelu" to each element.
 
     `coefficient` is the ceiling of "clipped_relu" (6), alpha of "elu" (1) or beta of "swish" (1).
@@ -134,13 +137,7 @@ def activation(
 
 @Operation
 def activation_backward(
-    dy: Array,
-    x: Array,
-    y: Array,
-    mode: str,
-    *,
-    coefficient: float | None = None,
-    **keywords: Unpack[Keywords],
+    dy: TensorSpec, x: TensorSpec, y: TensorSpec, mode: Mode, *, coefficient: float | None = None
 ) -> Problem:
     """The gradient of `activation`, whose result was `y`."""
     function = _Function.parse(x, mode, coefficient)

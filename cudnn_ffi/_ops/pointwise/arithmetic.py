@@ -2,40 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Literal, get_args
 
 import numpy as np
 
-from cudnn_ffi._arguments import choice, flag, real
+from cudnn_ffi._arguments import choice, flag
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
-from cudnn_ffi._descriptors.arithmetic import BINARY_OPS, UNARY_OPS
-from cudnn_ffi._ops.separate.algebra import Algebra
+from cudnn_ffi._descriptors.arithmetic import UNARY_OPS
+from cudnn_ffi._ops.separate.algebra import Algebra, Number, blend
 from cudnn_ffi._ops.separate.reducer import reduce_into
-from cudnn_ffi._planning.options import Keywords
-from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec
+from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program
+from cudnn_ffi._tensors.dtypes import HALVES
 from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.variables import (
+    Real,
+    Scalar,
+    on_gpu,
+)
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+Op = Literal["add", "mul", "min", "max", "sqrt", "not"]
+
+
+@contextlib.contextmanager
+def _arithmetic(
+    program: Program, model: str, alpha: Scalar, beta: Scalar
+) -> Iterator[tuple[Algebra, Number, Number]]:
+    """A factor on the GPU has the type of the data, so 16-bit data is widened for it."""
+    with program.widened(HALVES if on_gpu(alpha, beta) else ()):
+        algebra = Algebra(program, program[model].spec)
+        yield algebra, algebra.number("alpha", alpha), algebra.number("beta", beta)
 
 
 @dataclass(frozen=True)
-class OpTensor(Problem):
+class OpTensor(Problem, name="op_tensor"):
     a: TensorSpec
     b: TensorSpec | None
     op: str
-    alpha: float
-    beta: float
+    alpha: Scalar
+    beta: Scalar
     accumulate: bool
 
     in_place = ("a",)
 
     def outputs(self) -> dict[str, TensorSpec]:
-        specs = self.inputs().values()
+        specs = [spec for spec in (self.a, self.b) if spec]
         shape = np.broadcast_shapes(*(spec.shape for spec in specs))
         model = max(specs, key=lambda spec: (spec.ndim, spec.size))
         return {"y": like(model, shape)}
@@ -44,56 +58,69 @@ class OpTensor(Problem):
         return self.accumulate
 
     def legacy(self, program: Program) -> None:
-        algebra = Algebra(program, program["y"].spec)
-        a, b, y = algebra["a"], algebra["b"] if self.b else None, algebra["y"]
-        algebra.op(self.op, a, b, self.alpha, self.beta, out=y, accumulate=self.accumulate)
+        with _arithmetic(program, "y", self.alpha, self.beta) as (algebra, alpha, beta):
+            a, b, y = algebra["a"], algebra["b"] if self.b else None, algebra["y"]
+            algebra.op(self.op, a, b, alpha, beta, out=y, accumulate=self.accumulate)
+
+    def links(self) -> list[Link]:
+        links, operands = list[Link](), list[str | int]()
+        for name, factor in (("a", "alpha"), ("b", "beta"))[: 1 + bool(self.b)]:
+            is_one = getattr(getattr(self, factor), "value", None) == 1
+            operands.append(name if is_one else len(links))
+            links += [Link("pointwise", (name, factor), "mul")] * (not is_one)
+        is_not = self.op == "not"
+        return [*links, Link("pointwise", [1.0] * is_not + operands, "sub" if is_not else self.op)]
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         return OpTensorBackward(like(outputs["y"]), self.a, self.b, self.op, self.alpha, self.beta)
 
 
 @dataclass(frozen=True)
-class OpTensorBackward(Problem):
+class OpTensorBackward(Problem, name="op_tensor_backward"):
     dy: TensorSpec
     a: TensorSpec
     b: TensorSpec | None
     op: str
-    alpha: float
-    beta: float
+    alpha: Scalar
+    beta: Scalar
 
     def outputs(self) -> dict[str, TensorSpec]:
         return {"da": like(self.a)} | ({"db": like(self.b)} if self.b else {})
 
     def routes(self) -> Sequence[Route]:
-        return [Route("legacy", self._binary if self.b else self._unary, fused=False, plain=True)]
+        return [Route("legacy", self.legacy, fused=False, plain=True)]
 
-    def _unary(self, program: Program) -> None:
-        algebra = Algebra(program, self.dy)
-        dy, factor = algebra["dy"], -self.alpha
+    def legacy(self, program: Program) -> None:
+        with _arithmetic(program, "dy", self.alpha, self.beta) as factors:
+            (self._binary if self.b else self._unary)(*factors)
+
+    def _unary(self, algebra: Algebra, alpha: Number, beta: Number) -> None:
+        dy = algebra["dy"]
         if self.op == "sqrt":
-            square = algebra.scale(algebra["a"], self.alpha, algebra.scratch(dy.shape))
-            dy, factor = algebra.over_root(dy, square), self.alpha / 2
-        algebra.scale(dy, factor, algebra["da"])
+            dy = algebra.over_root(
+                dy, algebra.scale(algebra["a"], alpha, algebra.scratch(dy.shape))
+            )
+        algebra.scale(dy, algebra.times(alpha, 0.5 if self.op == "sqrt" else -1), algebra["da"])
 
-    def _binary(self, program: Program) -> None:
-        algebra = Algebra(program, self.dy)
+    def _binary(self, algebra: Algebra, alpha: Number, beta: Number) -> None:
         dy, a, b = algebra["dy"], algebra["a"], algebra["b"]
         for_a = for_b = dy
         if self.op == "mul":
-            for_a = algebra.op("mul", dy, b, beta=self.beta)
-            for_b = algebra.op("mul", dy, a, beta=self.alpha)
+            for_a = algebra.op("mul", dy, b, beta=beta)
+            for_b = algebra.op("mul", dy, a, beta=alpha)
         elif self.op != "add":  # the winner takes dy, and a tie shares it
-            lead = algebra.times_sign(dy, algebra.op("add", a, b, self.alpha, -self.beta))
+            lead = algebra.times_sign(dy, algebra.op("add", a, b, alpha, algebra.times(beta, -1)))
             half = 0.5 if self.op == "max" else -0.5
             for_a, for_b = (algebra.op("add", dy, lead, 0.5, sign) for sign in (half, -half))
-        reduce_into(program, "sum", for_a, algebra["da"], factor=self.alpha)
-        reduce_into(program, "sum", for_b, algebra["db"], factor=self.beta)
+        for name, terms, number in (("da", for_a, alpha), ("db", for_b, beta)):
+            terms, factor = algebra.applied(terms, number)
+            reduce_into(algebra.program, "sum", terms, algebra[name], factor=factor)
 
 
 @dataclass(frozen=True)
-class Scale(Problem):
+class Scale(Problem, name="scale"):
     x: TensorSpec
-    factor: float
+    factor: Scalar
 
     in_place = ("x",)
 
@@ -101,16 +128,19 @@ class Scale(Problem):
         return {"y": like(self.x)}
 
     def legacy(self, program: Program) -> None:
-        Algebra(program, self.x).scale(program["x"], self.factor, program["y"])
+        blend(program, program["x"], program["y"], {"factor": self.factor})
+
+    def links(self) -> list[Link]:
+        return [Link("pointwise", ("x", "factor"), "mul")]
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         return Scale(like(outputs["y"]), self.factor)
 
 
 @dataclass(frozen=True)
-class Fill(Problem):
+class Fill(Problem, name="fill"):
     x: TensorSpec
-    value: float
+    value: Scalar
 
     def outputs(self) -> dict[str, TensorSpec]:
         return {}
@@ -119,34 +149,33 @@ class Fill(Problem):
         return ("x",)
 
     def legacy(self, program: Program) -> None:
-        Algebra(program, self.x).fill(program["x"], self.value)
+        algebra = Algebra(program, self.x)
+        algebra.fill(program["x"], algebra.number("value", self.value))
 
 
 def _checked(
-    a: TensorSpec, b: TensorSpec | None, op: str, alpha: float, beta: float, accumulate: bool
+    a: TensorSpec, b: TensorSpec | None, op: str, alpha: Scalar, beta: Scalar, accumulate: bool
 ) -> OpTensor:
     check_dtype("a", a)
-    op = choice("op", op, BINARY_OPS + UNARY_OPS)
+    op = choice("op", op, get_args(Op))
     if (b is None) != (op in UNARY_OPS):
         raise ValueError(f"op {op!r} {'takes no' if b else 'needs'} b")
     if b:
         check_dtype("b", b, [a.dtype])
         if any(1 != m != n != 1 for m, n in zip(a.shape[::-1], b.shape[::-1], strict=False)):
             raise ValueError(f"a of shape {a.shape} and b of shape {b.shape} do not broadcast")
-    factors = real("alpha", alpha), real("beta", beta)
-    return OpTensor(a, b, op, *factors, flag("accumulate", accumulate))
+    return OpTensor(a, b, op, alpha, beta, flag("accumulate", accumulate))
 
 
 @Operation
 def op_tensor(
-    a: Array,
-    b: Array | None = None,
+    a: TensorSpec,
+    b: TensorSpec | None = None,
     *,
-    op: str,
-    alpha: float = 1.0,
-    beta: float = 1.0,
+    op: Op,
+    alpha: Real = 1.0,
+    beta: Real = 1.0,
     accumulate: bool = False,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """op(alpha * a, beta * b) with broadcasting, added to `out` if `accumulate`.
 
@@ -155,16 +184,15 @@ def op_tensor(
     return _checked(a, b, op, alpha, beta, accumulate)
 
 
-@Operation
+@Operation.giving("da", b="db")
 def op_tensor_backward(
-    dy: Array,
-    a: Array,
-    b: Array | None = None,
+    dy: TensorSpec,
+    a: TensorSpec,
+    b: TensorSpec | None = None,
     *,
-    op: str,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    **keywords: Unpack[Keywords],
+    op: Op,
+    alpha: Real = 1.0,
+    beta: Real = 1.0,
 ) -> Problem:
     """The gradients (da, db) of `op_tensor` or `add`, or da alone if there is no `b`."""
     forward = _checked(a, b, op, alpha, beta, False)
@@ -173,22 +201,20 @@ def op_tensor_backward(
 
 
 @Operation
-def add(
-    a: Array, b: Array, *, alpha: float = 1.0, beta: float = 1.0, **keywords: Unpack[Keywords]
-) -> Problem:
+def add(a: TensorSpec, b: TensorSpec, *, alpha: Real = 1.0, beta: Real = 1.0) -> Problem:
     """alpha * a + beta * b with broadcasting. `out=a` updates `a` in place."""
     return _checked(a, b, "add", alpha, beta, False)
 
 
 @Operation
-def scale(x: Array, factor: float, **keywords: Unpack[Keywords]) -> Problem:
+def scale(x: TensorSpec, factor: Real) -> Problem:
     """factor * x. `out=x` scales in place."""
     check_dtype("x", x)
-    return Scale(x, real("factor", factor))
+    return Scale(x, factor)
 
 
 @Operation
-def fill(x: Array, value: float, **keywords: Unpack[Keywords]) -> Problem:
+def fill(x: TensorSpec, value: Real) -> Problem:
     """Set every element of `x` to `value`, and return `x`."""
     check_dtype("x", x)
-    return Fill(x, real("value", value))
+    return Fill(x, value)

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.dropout import check_state, checked_probability
 from cudnn_ffi._ops.separate.drawing import DrawingCall
-from cudnn_ffi._planning.options import Keywords
-from cudnn_ffi._planning.problem import UNSIZED_RESERVE, Problem, check_dtype
-from cudnn_ffi._planning.program import RESERVE, Program
+from cudnn_ffi._planning.problem import Problem, check_dtype
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.reserve import RESERVE, UNSIZED_RESERVE
 from cudnn_ffi._planning.staging import BFLOAT16, check_like, staged
 from cudnn_ffi._tensors.spec import TensorSpec, like, memory_order
 from cudnn_ffi._tensors.view import View
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 def _mask_size(program: Program) -> int:
@@ -49,7 +44,7 @@ def _leaves_nothing(x: TensorSpec, probability: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Dropout(Problem):
+class Dropout(Problem, name="dropout"):
     x: TensorSpec
     state: TensorSpec
     probability: float
@@ -78,7 +73,7 @@ class Dropout(Problem):
 
 
 @dataclass(frozen=True)
-class DropoutBackward(Problem):
+class DropoutBackward(Problem, name="dropout_backward"):
     dy: TensorSpec
     y: TensorSpec
     reserve: TensorSpec
@@ -100,10 +95,8 @@ class DropoutBackward(Problem):
         _apply(program, "cudnnDropoutBackward", "dy", "dx", state, self.probability)
 
 
-@Operation
-def dropout(
-    x: Array, state: Array, probability: float = 0.5, **keywords: Unpack[Keywords]
-) -> Problem:
+@Operation.giving("y reserve")
+def dropout(x: TensorSpec, state: TensorSpec, probability: float = 0.5) -> Problem:
     """Zero elements with `probability` and scale up the rest. The result is (y, reserve).
 
     `state` comes from `dropout_state(seed)` and is advanced, so that each call draws a new mask.
@@ -115,7 +108,7 @@ def dropout(
 
 @Operation
 def dropout_backward(
-    dy: Array, y: Array, reserve: Array, probability: float = 0.5, **keywords: Unpack[Keywords]
+    dy: TensorSpec, y: TensorSpec, reserve: TensorSpec, probability: float = 0.5
 ) -> Problem:
     """The gradient of `dropout`, whose results were `y` and `reserve`."""
     check_dtype("y", y)

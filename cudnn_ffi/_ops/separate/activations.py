@@ -10,8 +10,9 @@ import math
 from cudnn_ffi._descriptors.activation import MODES, ActivationDescriptor
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._planning.staging import merged, packed, pieces
+from cudnn_ffi._planning.staging import packed
 from cudnn_ffi._tensors.dtypes import HALVES
+from cudnn_ffi._tensors.pieces import merged, pieces
 from cudnn_ffi._tensors.view import View
 
 # A minimax fit: sigmoid(x * P(x**2)) is within 7e-8 of the normal distribution up to _REACH.
@@ -89,7 +90,9 @@ def activate_backward_from_input(
     coefficient: float | None = None,
 ) -> None:
     """Where the result was not kept. The operands are row-major."""
-    activate(program, mode, x, y := program.scratch(x.shape, x.dtype), coefficient)
+    y = x
+    if mode not in ("swish", "gelu"):
+        activate(program, mode, x, y := program.scratch(x.shape, x.dtype), coefficient)
     activate_backward(program, mode, y, dy, x, dx, coefficient)
 
 

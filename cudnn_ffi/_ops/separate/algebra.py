@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Mapping
+from typing import Any
 
 from cudnn_ffi import enums
 from cudnn_ffi._descriptors.activation import ActivationDescriptor
 from cudnn_ffi._descriptors.arithmetic import OpTensorDescriptor
 from cudnn_ffi._descriptors.geometry import Shape
-from cudnn_ffi._planning.program import Program
-from cudnn_ffi._planning.staging import copy, pieces
+from cudnn_ffi._planning.program import Factor, Program
 from cudnn_ffi._tensors.dtypes import compute_dtype
+from cudnn_ffi._tensors.pieces import pieces
 from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.variables import (
+    Scalar,
+    derived,
+    on_gpu,
+)
 from cudnn_ffi._tensors.view import View
+
+Number = Factor | View  # on the GPU, a view of one element
 
 _FAR_LEFT = 20.0
 
@@ -35,20 +45,40 @@ class Algebra:
         spec = like(self._model, shape, dtype)
         return self.program.scratch((spec.size,), spec.dtype).view(shape, spec.strides)
 
+    def number(self, name: str, scalar: Scalar) -> Number:
+        """A problem's scalar. One on the GPU comes in the model's type."""
+        if not isinstance(scalar, TensorSpec):
+            return scalar
+        ones = (1,) * self._model.ndim
+        number = self.program[name].view(ones, ones)
+        for dtype in (compute_dtype(self._model.dtype), self._model.dtype):
+            if number.dtype != dtype:
+                number = self.program.copy(number, self.scratch(ones, dtype))
+        return number
+
+    def applied(self, x: View, factor: Number) -> tuple[View, Factor]:
+        """With a factor that is on the GPU multiplied in, since cuDNN reads them from the host."""
+        return (self.op("mul", x, factor), 1.0) if isinstance(factor, View) else (x, factor)
+
+    def times(self, number: Number, factor: float) -> Number:
+        if isinstance(number, View):
+            return self.scale(number, factor)
+        return derived(operator.mul, number, factor)  # type: ignore[no-any-return]
+
     def op(
         self,
         op: str,
         a: View,
         b: View | None = None,
-        alpha: float = 1.0,
-        beta: float = 1.0,
+        alpha: Number = 1.0,
+        beta: Number = 1.0,
         *,
         out: View | None = None,
         accumulate: bool = False,
         kind: type[OpTensorDescriptor] = OpTensorDescriptor,
     ) -> View:
         """op(alpha * a, beta * b)."""
-        b = b or a
+        (a, alpha), (b, beta) = self.applied(a, alpha), self.applied(b or a, beta)
         out = out or self.scratch(tuple(map(max, a.shape, b.shape)))
         if a.shape != out.shape:  # cuDNN broadcasts only b, but every op commutes
             a, b, alpha, beta = b, a, beta, alpha
@@ -61,10 +91,12 @@ class Algebra:
             )
         return out
 
-    def scale(self, x: View, factor: float, out: View | None = None) -> View:
-        return copy(self.program, x, out or self.scratch(x.shape), factor)
+    def scale(self, x: View, factor: Number, out: View | None = None) -> View:
+        if isinstance(factor, View):
+            return self.op("mul", x, factor, out=out)
+        return self.program.copy(x, out or self.scratch(x.shape), factor)
 
-    def constant(self, value: float) -> View:
+    def constant(self, value: Number) -> View:
         return self.fill(self.scratch((1,) * self._model.ndim), value)
 
     def sigmoid(self, x: View, factor: float = 1.0) -> View:
@@ -92,7 +124,9 @@ class Algebra:
     def _is_positive(self, x: View) -> View:
         return self.where_positive(x, self.fill(self.scratch(x.shape), 1))
 
-    def fill(self, out: View, value: float) -> View:
+    def fill(self, out: View, value: Number) -> View:
+        if isinstance(value, View):
+            return self.op("mul", self.fill(out, 1), value, out=out)
         for (piece,) in pieces(out):
             self.program.fill(piece, value)
         return out
@@ -135,3 +169,18 @@ class Algebra:
     def _like_scratch(self, x: View) -> View:
         is_packed = x.spec == like(self._model, x.shape)
         return x if is_packed else self.scale(x, 1.0)
+
+
+def blend(program: Program, x: View, y: View, factors: Mapping[str, Scalar]) -> None:
+    """y = first factor * x + second factor * y, if there are such. They go by their names."""
+    algebra = Algebra(program, like(y.spec, dtype=compute_dtype(y.dtype)))
+    numbers: list[Any] = [algebra.number(name, each) for name, each in factors.items()]
+    if on_gpu(*factors.values()):
+        first, *second = (program.copy(o, algebra.scratch(y.shape)) for o in (x, y)[: len(numbers)])
+        x = (
+            algebra.op("add", first, *second, *numbers)
+            if second
+            else algebra.scale(first, *numbers)
+        )
+        numbers = []
+    program.copy(x, y, *numbers)

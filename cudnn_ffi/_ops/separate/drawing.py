@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._descriptors.base import Descriptor
 from cudnn_ffi._descriptors.dropout import DropoutDescriptor
-from cudnn_ffi._planning.calls import Addresses, Launch, LegacyCall, workspace_among
-from cudnn_ffi._tensors.view import View
+from cudnn_ffi._planning.calls import Call, Launch, LegacyCall, workspace_among
+from cudnn_ffi._tensors.view import Addresses, View
 
 
 @dataclass(eq=False)
-class DrawingCall:
+class DrawingCall(Call):
     """Its first argument holds the address of `state`, so each binding describes that anew."""
 
     target: Target
@@ -28,9 +28,6 @@ class DrawingCall:
 
     def bind(self, addresses: Addresses) -> Launch:
         dropout = DropoutDescriptor(self.probability, library=self.target.library)
-        dropout._draw_from(addresses.of(self.state), self.state.spec.nbytes)
+        dropout._draw_from(self.state.address(addresses), self.state.spec.nbytes)
         arguments = self.describe_first(dropout), *self.rest
         return LegacyCall(self.target, self.name, arguments).bind(addresses)
-
-    def export(self) -> str:
-        return ""

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple, get_args
 
 from cudnn_ffi._arguments import choice
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._ops.separate.activations import activate, activate_backward, has_kernel
 from cudnn_ffi._ops.separate.nodes import run_pointwise
+from cudnn_ffi._planning.problem import Link
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.spec import preferred_layout
 from cudnn_ffi._tensors.view import View
 
-ACTIVATIONS = ("relu", "sigmoid", "tanh", "elu", "swish", "gelu")
-DIFFERENTIABLE_FROM_RESULT = ("relu", "sigmoid", "tanh", "elu")
+FromResult = Literal["relu", "sigmoid", "tanh", "elu"]  # whose gradient needs only their result
+ActivationName = Literal[FromResult, "swish", "gelu"]
+ACTIVATIONS, DIFFERENTIABLE_FROM_RESULT = get_args(ActivationName), get_args(FromResult)
 
 
 def activation_name(activation: object, allowed: Collection[str] = ACTIVATIONS) -> str | None:
@@ -37,6 +39,12 @@ def apply_activation(program: Program, activation: str, x: View, y: View) -> Non
         activate(program, activation, x, y)
     else:
         run_pointwise(program, f"{activation.upper()}_FWD", x, y)
+
+
+def epilogue_links(addends: Sequence[str | int], activation: str | None) -> list[Link]:
+    """Those that follow the link of a product."""
+    links = [Link("pointwise", (-1, addend), "add") for addend in addends]
+    return links + ([Link("pointwise", (-1,), activation)] if activation else [])
 
 
 class Epilogue(NamedTuple):

@@ -105,7 +105,8 @@ def run_pointwise(program: Program, mode: str, *operands: View, **settings: Any)
                 for each, source in zip(inputs, sources, strict=True):
                     program.copy(each, source.window((0, 0, 0), each.shape))
                 run_pointwise(program, mode, *sources, longer, **settings)
-                return program.copy(longer.window((0, 0, 0), result.shape), result)
+                program.copy(longer.window((0, 0, 0), result.shape), result)
+                return
             graph = Description()
             values = map(graph.tensor, inputs)
             graph.store(add_pointwise(program, graph, mode, *values, **settings), result)

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import operator
+
 from cudnn_ffi._descriptors.arithmetic import ReduceTensorDescriptor
 from cudnn_ffi._descriptors.base import MAX_RANK
 from cudnn_ffi._planning.calls import Workspace
-from cudnn_ffi._planning.program import Program
-from cudnn_ffi._planning.staging import BFLOAT16, copy, merged, packed
+from cudnn_ffi._planning.program import Factor, Program
+from cudnn_ffi._planning.staging import BFLOAT16, packed
 from cudnn_ffi._tensors.dtypes import compute_dtype
+from cudnn_ffi._tensors.pieces import merged
 from cudnn_ffi._tensors.spec import TensorSpec, dense_strides, memory_order
+from cudnn_ffi._tensors.variables import (
+    derived,
+)
 from cudnn_ffi._tensors.view import View
 
 # What leaves a reduction unchanged. It is also the result for no elements.
@@ -26,7 +32,7 @@ def reduce_into(
     y: View,
     indices: View | None = None,
     *,
-    factor: float = 1.0,
+    factor: Factor = 1.0,
 ) -> View:
     """factor * op over the axes where `y` has size 1. `indices` is shaped like `y`."""
     axes = [axis for axis in range(x.spec.ndim) if y.shape[axis] < x.shape[axis]]
@@ -45,23 +51,23 @@ def reduce_into(
 
 
 def _reduce_single(
-    program: Program, op: str, factor: float, x: View, y: View, indices: View | None = None
+    program: Program, op: str, factor: Factor, x: View, y: View, indices: View | None = None
 ) -> None:
     """With nothing to reduce, cuDNN has the fault "lone_reduction"."""
     if indices:
         program.fill(indices, 0)
     if op in _COMBINERS:
         program.fill(pairs := program.scratch((x.spec.size, 2), x.dtype), IDENTITIES[op])
-        copy(program, x.reshape(x.spec.size, 1), pairs.sliced(1, 0, 1))
+        program.copy(x.reshape(x.spec.size, 1), pairs.sliced(1, 0, 1))
         _call(program, op, factor, pairs, y.reshape(x.spec.size, 1))
     else:
-        copy(program, x, y, factor)
+        program.copy(x, y, factor)
 
 
-def _reduce_in_stages(program: Program, op: str, factor: float, x: View, y: View) -> None:
+def _reduce_in_stages(program: Program, op: str, factor: Factor, x: View, y: View) -> None:
     """cuDNN gives each of several results a few threads, so long axes are shortened first."""
     if op == "mean":
-        op, factor = "sum", factor * y.spec.size / x.spec.size
+        op, factor = "sum", derived(operator.mul, factor, y.spec.size / x.spec.size)
     for axis in (axis for axis, size in enumerate(y.shape) if size == 1):
         while x.shape[axis] > _LONGEST_AXIS:
             x, op = _folded(program, op, x, axis), _COMBINERS.get(op, op)
@@ -83,7 +89,7 @@ def _folded(program: Program, op: str, x: View, axis: int) -> View:
     return partials
 
 
-def _call(program: Program, op: str, factor: float, *operands: View) -> None:
+def _call(program: Program, op: str, factor: Factor, *operands: View) -> None:
     """`operands` are x, y and perhaps indices."""
     dtype = operands[0].dtype
     descriptor = ReduceTensorDescriptor(
@@ -95,7 +101,7 @@ def _call(program: Program, op: str, factor: float, *operands: View) -> None:
         workspace = program.size("cudnnGetReductionWorkspaceSize", descriptor, x, y)
         place = (indices[0], indices[0].spec.nbytes) if indices else (None, 0)
         program.call(
-            "cudnnReduceTensor", descriptor, *place, Workspace(workspace), float(factor), x, 0.0, y
+            "cudnnReduceTensor", descriptor, *place, Workspace(workspace), factor, x, 0.0, y
         )
 
 

@@ -7,6 +7,9 @@ from collections.abc import Mapping
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import reduce_into
 from cudnn_ffi._planning.program import Program
+from cudnn_ffi._tensors.variables import (
+    Scalar,
+)
 from cudnn_ffi._tensors.view import View
 
 Operands = Mapping[str, View]
@@ -17,11 +20,13 @@ def _mean(algebra: Algebra, x: View, out: View | None = None) -> View:
     return reduce_into(algebra.program, "mean", x, out or algebra.scratch((x.shape[0], 1)))
 
 
-def normalise(program: Program, at: Operands, eps: float, is_centred: bool) -> None:
+def normalise(program: Program, at: Operands, eps: Scalar, is_centred: bool) -> None:
     algebra, x = Algebra(program, at["x"].spec), at["x"]
     if is_centred:
         x = algebra.op("add", x, _mean(algebra, x, at.get("mean")), beta=-1.0)
-    square = algebra.op("add", _mean(algebra, algebra.op("mul", x, x)), algebra.constant(eps))
+    square = algebra.op(
+        "add", _mean(algebra, algebra.op("mul", x, x)), algebra.constant(algebra.number("eps", eps))
+    )
     inv_std = algebra.over_root(algebra.fill(algebra.scratch(square.shape), 1), square)
     if "inv_std" in at:
         program.copy(inv_std, at["inv_std"])

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cudnn_ffi import enums
 from cudnn_ffi._arguments import INT32_MAX, flag
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._cuda.driver import CaptureError
 from cudnn_ffi._cuda.site import current_site
 from cudnn_ffi._descriptors.arithmetic import OpTensorDescriptor, ReduceTensorDescriptor
 from cudnn_ffi._descriptors.ctc import CTC_DTYPES, FEW_LABELS, CTCLossDescriptor
 from cudnn_ffi._ops.sequences.batches import HostInts, describe_3d, steps_and_batch, steps_first
-from cudnn_ffi._ops.sequences.labels import Counts, parse_counts
-from cudnn_ffi._planning.calls import Addresses, Launch, LegacyCall, Workspace
-from cudnn_ffi._planning.options import Keywords
+from cudnn_ffi._ops.sequences.labels import parse_counts
+from cudnn_ffi._planning.calls import Launch, LegacyCall, Workspace
 from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.view import View
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from cudnn_ffi._tensors.variables import (
+    Values,
+    Variable,
+    derived,
+)
+from cudnn_ffi._tensors.view import Addresses, View
 
 _COUNTS = "labels", "label_lengths", "lengths"
 _LEAST_ROOM = 16
@@ -76,13 +76,20 @@ def _clear_certain_steps(program: Program, raw: View, dx: View) -> None:
 
 
 @dataclass(frozen=True)
-class CtcLoss(Problem):
+class CtcLoss(Problem, name="ctc_loss"):
     x: TensorSpec
-    labels: Counts  # of all sequences, end to end
-    label_lengths: Counts
-    lengths: Counts
+    labels: TensorSpec | Variable  # of all sequences, end to end
+    label_lengths: TensorSpec | Variable
+    lengths: TensorSpec | Variable
     batch_first: bool
     training: bool
+    most_labels: int = 0  # of one sequence, rounded up so that batches share a plan
+    unlabelled: tuple[tuple[int, int], ...] = ()  # the index and steps of those that have none
+
+    def given(self, values: Values) -> Problem:
+        counts = {name: self.inputs().get(name) for name in _COUNTS} | self.values()
+        counts |= {"label_lengths": None} if "labels" in values else {}
+        return _checked(self.x, self.batch_first, self.training, (counts | values).values())
 
     def outputs(self) -> dict[str, TensorSpec]:
         y = TensorSpec(_loss_shape(self.x, self.batch_first), self.x.dtype)
@@ -93,7 +100,7 @@ class CtcLoss(Problem):
 
     def typical_counts(self) -> dict[str, int]:
         steps, batch = steps_and_batch(self.x, self.batch_first)
-        labels = self.labels.size if isinstance(self.labels, TensorSpec) else len(self.labels)
+        labels = self.labels.size if isinstance(self.labels, TensorSpec) else len(self.labels.value)
         each = min(labels // max(batch, 1), steps // 2, FEW_LABELS)
         return {"labels": min(1, self.x.shape[-1] - 1), "label_lengths": each, "lengths": steps}
 
@@ -102,7 +109,7 @@ class CtcLoss(Problem):
         return [Route("legacy", lower, plain=True) for lower in lowerings]
 
     def features(self) -> Sequence[str]:
-        return ("ctc_loss_v8",) * (len(self.inputs()) > 1 or self._most_labels() > FEW_LABELS)
+        return ("ctc_loss_v8",) * (len(self.inputs()) > 1 or self.most_labels > FEW_LABELS)
 
     def _widened(self, algorithm: Any, program: Program) -> None:
         is_narrow = program.has_fault("ctc_float32_only")
@@ -115,7 +122,7 @@ class CtcLoss(Problem):
         if algorithm.name != "DETERMINISTIC":
             if program.options.deterministic:
                 unsupported("the other algorithm is not deterministic")
-        elif self._most_labels() > FEW_LABELS:
+        elif self.most_labels > FEW_LABELS:
             unsupported(f"the deterministic algorithm takes at most {FEW_LABELS} labels")
         x = program.dense(steps_first(program["x"], self.batch_first))
         with contextlib.ExitStack() as results:
@@ -125,44 +132,38 @@ class CtcLoss(Problem):
                 dx = raw = results.enter_context(program.dense_result(gradient))
                 if program.has_fault("ctc_certainty"):
                     raw = program.scratch(dx.shape, dx.dtype)
-                if self.lengths != (x.shape[0],) * x.shape[1] and program.has_fault(
-                    "ctc_leftovers"
-                ):
+                if program.has_fault("ctc_leftovers"):
                     program.fill(raw, 0)
             self._call(program, algorithm, x, y, raw)
             if raw and dx and raw != dx:
                 _clear_certain_steps(program, raw, dx)
-            if isinstance(self.label_lengths, tuple) and isinstance(self.lengths, tuple):
-                for index, count in enumerate(self.label_lengths):
-                    if not count and program.has_fault("ctc_no_labels"):
-                        _all_blanks(program, index, self.lengths[index], x, y, dx)
+            for index, steps in self.unlabelled if program.has_fault("ctc_no_labels") else ():
+                _all_blanks(program, index, steps, x, y, dx)
 
     def _call(self, program: Program, algorithm: Any, x: View, y: View, dx: View | None) -> None:
         library, variant = program.library, algorithm.name.lower()
-        longest = max(self._most_labels(), _LEAST_ROOM * program.has_fault("ctc_few_labels"))
+        longest = max(self.most_labels, _LEAST_ROOM * program.has_fault("ctc_few_labels"))
         loss = CTCLossDescriptor(x.dtype, max_label_length=longest, library=library)
         tensor = describe_3d(library, x.shape, x.dtype)
         if library.features.ctc_loss_v8:
-            counts = [self._on_gpu(program, name) for name in _COUNTS]
+            counts = [self._on_gpu(program, name, x.shape[1]) for name in _COUNTS]
             size = program.size("cudnnGetCTCLossWorkspaceSize_v8", algorithm, loss, tensor, tensor)
             arguments = algorithm, loss, tensor, x, *counts, y, tensor, dx, Workspace(size)
             return program.call("cudnnCTCLoss_v8", *arguments, variant=variant)
-        lists = [library.ffi.new("int[]", getattr(self, name)) for name in _COUNTS]
-        size = program.size("cudnnGetCTCLossWorkspaceSize", tensor, tensor, *lists, algorithm, loss)
+        (steps, batch, _), most = x.shape, min(self.most_labels, x.shape[0])
+        largest = [1] * most * batch, [most] * batch, [steps] * batch
+        size = program.size(
+            "cudnnGetCTCLossWorkspaceSize", tensor, tensor, *largest, algorithm, loss
+        )
+        lists = (derived(library.ffi.new, "int[]", getattr(self, name)) for name in _COUNTS)
         arguments = tensor, x, *lists, y, tensor, dx, algorithm, loss, Workspace(size)
         program.choose(lambda: [_HostCall(program.target, "cudnnCTCLoss", arguments, variant)])
 
-    def _most_labels(self) -> int:
-        if isinstance(self.label_lengths, tuple):
-            return max(self.label_lengths, default=0)
-        assert isinstance(self.labels, TensorSpec)
-        return min(self.labels.size, FEW_LABELS)
-
-    def _on_gpu(self, program: Program, name: str) -> View:
+    def _on_gpu(self, program: Program, name: str, batch: int) -> View:
         counts = getattr(self, name)
-        if isinstance(counts, TensorSpec) and counts.size:
-            return program.dense(program[name])
-        return program.upload(counts if isinstance(counts, tuple) else ())
+        if isinstance(counts, Variable):
+            return program.upload(counts, batch * (self.most_labels if name == "labels" else 1))
+        return program.dense(program[name]) if counts.size else program.upload(())
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         if not self.training or wrt != "x":
@@ -171,7 +172,7 @@ class CtcLoss(Problem):
 
 
 @dataclass(frozen=True)
-class CtcLossBackward(Problem):
+class CtcLossBackward(Problem, name="ctc_loss_backward"):
     dy: TensorSpec
     gradient: TensorSpec
     batch_first: bool
@@ -203,16 +204,33 @@ def _check_logits(name: str, x: TensorSpec) -> None:
         raise ValueError(f"{name} has 2**31 elements or more, which cuDNN cannot index")
 
 
-@Operation
+def _checked(x: TensorSpec, batch_first: bool, training: bool, given: Iterable[Any]) -> CtcLoss:
+    labels, label_lengths, lengths = given
+    counts: Any = parse_counts(
+        labels, label_lengths, lengths, (*steps_and_batch(x, batch_first), x.shape[-1])
+    )
+    labels, label_lengths, lengths = counts
+    if isinstance(label_lengths, TensorSpec):
+        most, unlabelled = min(labels.size, FEW_LABELS), []
+    else:
+        most = 2 ** max([_LEAST_ROOM, *label_lengths]).bit_length() - 1
+        unlabelled = [(at, lengths[at]) for at, count in enumerate(label_lengths) if not count]
+    first, second, third = (
+        each if isinstance(each, TensorSpec) else Variable(name, each)
+        for name, each in zip(_COUNTS, counts, strict=True)
+    )
+    return CtcLoss(x, first, second, third, batch_first, training, most, tuple(unlabelled))
+
+
+@Operation.giving("y", training="gradient")
 def ctc_loss(
-    x: Array,
-    labels: Array | HostInts,
-    label_lengths: Array | HostInts | None = None,
-    lengths: Array | HostInts | None = None,
+    x: TensorSpec,
+    labels: TensorSpec | HostInts,
+    label_lengths: TensorSpec | HostInts | None = None,
+    lengths: TensorSpec | HostInts | None = None,
     *,
     batch_first: bool = False,
     training: bool = False,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """Each sequence's negative log-likelihood of its labels. Class 0 is the blank.
 
@@ -223,15 +241,13 @@ def ctc_loss(
     In `training` the result is (y, gradient), with the gradient of y.sum() for `x`.
     """
     _check_logits("x", x)
-    batch_first, training = flag("batch_first", batch_first), flag("training", training)
-    steps, batch = steps_and_batch(x, batch_first)
-    counts = parse_counts(labels, label_lengths, lengths, (steps, batch, x.shape[-1]))
-    return CtcLoss(x, *counts, batch_first, training)
+    switches = flag("batch_first", batch_first), flag("training", training)
+    return _checked(x, *switches, (labels, label_lengths, lengths))
 
 
 @Operation
 def ctc_loss_backward(
-    dy: Array, gradient: Array, *, batch_first: bool = False, **keywords: Unpack[Keywords]
+    dy: TensorSpec, gradient: TensorSpec, *, batch_first: bool = False
 ) -> Problem:
     """The gradient for the logits: `ctc_loss`'s `gradient`, each sequence's scaled by its `dy`."""
     _check_logits("gradient", gradient)

@@ -10,7 +10,7 @@ from cudnn_ffi._ops.sequences.batches import HostInts, parse_lengths, per_sequen
 from cudnn_ffi._planning.problem import check_dtype, check_spec
 from cudnn_ffi._tensors.spec import TensorSpec
 
-Counts = TensorSpec | tuple[int, ...]  # on the GPU, or part of the problem
+Counts = TensorSpec | tuple[int, ...]  # on the GPU or on the host
 
 MAX_LABELS = 1023  # per sequence
 

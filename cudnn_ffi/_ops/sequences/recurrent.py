@@ -3,38 +3,37 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from cudnn_ffi._arguments import INT32_MAX, Ints, flag, real
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.dropout import check_state
 from cudnn_ffi._descriptors.rnn import ALGORITHMS, MAX_STEPS, RNNDescriptor, UnpaddedRNNDescriptor
 from cudnn_ffi._descriptors.rnn_model import RNN, check_model
 from cudnn_ffi._ops.sequences.batches import parse_lengths, steps_and_batch, steps_first
 from cudnn_ffi._ops.sequences.rnn_calls import DROPOUT_STATE, Calls, CallsV7, CallsV8
-from cudnn_ffi._planning.options import Keywords
 from cudnn_ffi._planning.problem import (
-    UNSIZED_RESERVE,
     Problem,
     Request,
     Route,
     check_dtype,
     check_spec,
 )
-from cudnn_ffi._planning.program import RESERVE, Program, unsupported
+from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._planning.reserve import RESERVE, UNSIZED_RESERVE, reserve_spec, writer_of
 from cudnn_ffi._planning.search import Search
 from cudnn_ffi._planning.staging import BFLOAT16
 from cudnn_ffi._tensors.dtypes import HALVES, Floats
-from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, like
+from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.variables import (
+    Values,
+    Variable,
+)
 from cudnn_ffi._tensors.view import View
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 _STANDARD, _STATIC, _SMALL = ALGORITHMS
 _FOREIGN_RESERVE = "reserve is not from rnn(training=True) with these shapes and keywords"
@@ -47,9 +46,13 @@ class Run:
 
     model: RNN
     x: TensorSpec
-    lengths: tuple[int, ...] | None
+    lengths: Variable  # neutral if no sequence is padded
     batch_first: bool
     dropout: float
+
+    @property
+    def is_padded(self) -> bool:
+        return not self.lengths.is_neutral
 
     @property
     def y(self) -> TensorSpec:
@@ -75,7 +78,7 @@ class Run:
     def algorithms(self, training: bool) -> list[str]:
         """Persistent kernels keep the weights on the chip. They lead where they tend to win."""
         model, batch = self.model, steps_and_batch(self.x, self.batch_first)[1]
-        if self.lengths or self.dropout or model.proj_size or self.x.dtype == "float64":
+        if self.is_padded or self.dropout or model.proj_size or self.x.dtype == "float64":
             return [_STANDARD]
         fits = (128 if training else 192) * (2 if len(model.gates) == 1 else 1)
         lead = [_SMALL] if model.hidden_size <= fits else []
@@ -89,9 +92,9 @@ class Run:
         library, allow_tf32 = program.library, program.options.allow_tf32
         is_unscaled = self.dropout and program.has_fault("rnn_padded_dropout")
         if not program.has_fault("rnn_dropout_unscaled"):
-            program.avoid("rnn_padded_dropout", self.dropout and self.lengths)
+            program.avoid("rnn_padded_dropout", self.dropout and self.is_padded)
         describe = partial(
-            UnpaddedRNNDescriptor if is_unscaled and not self.lengths else RNNDescriptor,
+            UnpaddedRNNDescriptor if is_unscaled and not self.is_padded else RNNDescriptor,
             self.model,
             program["x"].dtype,
             algorithm=algorithm,
@@ -101,9 +104,8 @@ class Run:
         program.needs_rehearsal = algorithm != _STANDARD  # whether it fits shows only when it runs
         steps, batch = steps_and_batch(self.x, self.batch_first)
         api = CallsV8 if library.features.rnn_v8 else CallsV7
-        return api(
-            program, describe, self.dropout, steps, self.lengths or (steps,) * batch, training
-        )
+        lengths = self.lengths if self.is_padded else (steps,) * batch
+        return api(program, describe, self.dropout, (steps, batch), lengths, training)
 
     @contextlib.contextmanager
     def operands(self, program: Program, problem: Problem) -> Iterator[dict[str, View]]:
@@ -119,10 +121,10 @@ class Run:
                     staged[name] = program.dense(operand)
                     continue
                 staged[name] = results.enter_context(program.dense_result(operand))
-                has_leftovers = name == "dw" or (self.lengths and name in _SEQUENCES)
+                has_leftovers = name == "dw" or (self.is_padded and name in _SEQUENCES)
                 if has_leftovers and program.has_fault("rnn_leftovers"):
                     program.fill(staged[name], 0)
-            makes_up = self.dropout and self.lengths and program.has_fault("rnn_dropout_unscaled")
+            makes_up = self.dropout and self.is_padded and program.has_fault("rnn_dropout_unscaled")
             if makes_up:
                 program.copy(
                     staged["w"], w := program.scratch(staged["w"].shape, staged["w"].dtype)
@@ -151,14 +153,26 @@ def _pass_states(program: Program, **sources: str) -> None:
             program.copy(program[source], program[name])
 
 
-def _marked_size(calls: Calls) -> int:
-    """The size of the reserve. Its remainder tells the backward pass which algorithm filled it."""
-    padding = -calls.reserve_size % FULL_ALIGNMENT
-    return calls.reserve_size + padding + ALGORITHMS.index(calls.net.algorithm)
+def _variable(lengths: tuple[int, ...] | None) -> Variable:
+    return Variable("lengths", lengths, is_neutral=lengths is None)
+
+
+class _Recurrent(Problem):
+    run: Run
+
+    def variables(self) -> dict[str, Variable]:
+        return {"lengths": self.run.lengths}
+
+    def given(self, values: Values) -> Problem:
+        """A plan for padded batches serves full ones too, so that its reserve keeps its size."""
+        steps, batch = steps_and_batch(self.run.x, self.run.batch_first)
+        full = (steps,) * batch if self.run.is_padded else None
+        lengths = _variable(parse_lengths(values["lengths"], steps, batch) or full)
+        return self.replace(run=dataclasses.replace(self.run, lengths=lengths))
 
 
 @dataclass(frozen=True)
-class Rnn(Problem):
+class Rnn(_Recurrent, name="rnn"):
     x: TensorSpec
     w: TensorSpec
     hx: TensorSpec | None
@@ -202,7 +216,7 @@ class Rnn(Problem):
         with self.run.operands(program, self) as operands:
             calls = self.run.calls(program, algorithm, self.training)
             if self.training:
-                operands[RESERVE] = program.reserve(_marked_size(calls))
+                operands[RESERVE] = program.reserve(calls.reserve_size, ALGORITHMS.index(algorithm))
             calls.forward(operands)
         if self.training and program.needs_rehearsal:
             problem = self.backward("x", program.specs)
@@ -220,7 +234,7 @@ class Rnn(Problem):
 
 
 @dataclass(frozen=True)
-class RnnBackward(Problem):
+class RnnBackward(_Recurrent, name="rnn_backward"):
     dy: TensorSpec
     x: TensorSpec
     w: TensorSpec
@@ -240,12 +254,12 @@ class RnnBackward(Problem):
         _pass_states(program, dhx="dhy", dcx="dcy")
 
     def legacy(self, program: Program) -> None:
-        algorithm = dict(enumerate(ALGORITHMS)).get(self.reserve.size % FULL_ALIGNMENT)
+        algorithm = dict(enumerate(ALGORITHMS)).get(writer_of(self.reserve))
         if algorithm not in self.run.algorithms(training=True):
             raise ValueError(_FOREIGN_RESERVE)
         with self.run.operands(program, self) as operands:
             calls = self.run.calls(program, algorithm, training=True)
-            if self.reserve.size != _marked_size(calls):
+            if self.reserve.size != reserve_spec(calls.reserve_size, writer_of(self.reserve)).size:
                 raise ValueError(_FOREIGN_RESERVE)
             # A copy, for the fault "rnn_alters_reserve".
             operands[RESERVE] = program.scratch(self.reserve.shape, "uint8")
@@ -276,23 +290,22 @@ def _checked_run(
     if not 0 <= real("dropout", dropout) < 1:
         raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
     dropout = float(dropout) if training and model.num_layers > 1 else 0.0
-    return Run(model, x, parse_lengths(lengths, steps, batch), batch_first, dropout)
+    return Run(model, x, _variable(parse_lengths(lengths, steps, batch)), batch_first, dropout)
 
 
-@Operation
+@Operation.giving("y hy cy?", training="reserve")
 def rnn(
-    x: Array,
-    w: Array,
-    hx: Array | None = None,
-    cx: Array | None = None,
+    x: TensorSpec,
+    w: TensorSpec,
+    hx: TensorSpec | None = None,
+    cx: TensorSpec | None = None,
     *,
     model: RNN,
     lengths: Ints | None = None,
     batch_first: bool = False,
     dropout: float = 0.0,
-    dropout_state: Array | None = None,
+    dropout_state: TensorSpec | None = None,
     training: bool = False,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """Run `model`, with the flat weights `w`, over `x` of shape (steps, batch, features).
 
@@ -309,23 +322,22 @@ def rnn(
     return Rnn(x, w, hx, cx, dropout_state, run, training)
 
 
-@Operation
+@Operation.giving("dx dw dhx dcx?")
 def rnn_backward(
-    dy: Array,
-    x: Array,
-    w: Array,
-    y: Array,
-    reserve: Array,
-    hx: Array | None = None,
-    cx: Array | None = None,
-    dhy: Array | None = None,
-    dcy: Array | None = None,
+    dy: TensorSpec,
+    x: TensorSpec,
+    w: TensorSpec,
+    y: TensorSpec,
+    reserve: TensorSpec,
+    hx: TensorSpec | None = None,
+    cx: TensorSpec | None = None,
+    dhy: TensorSpec | None = None,
+    dcy: TensorSpec | None = None,
     *,
     model: RNN,
     lengths: Ints | None = None,
     batch_first: bool = False,
     dropout: float = 0.0,
-    **keywords: Unpack[Keywords],
 ) -> Problem:
     """The gradients (dx, dw, dhx) of `rnn` in training, then dcx for an LSTM.
 

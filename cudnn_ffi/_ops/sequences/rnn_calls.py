@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from cudnn_ffi import enums
 from cudnn_ffi._descriptors.dropout import DropoutDescriptor
@@ -13,6 +14,10 @@ from cudnn_ffi._ops.sequences.batches import describe_3d
 from cudnn_ffi._planning.calls import Workspace
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.dtypes import DATA_TYPES
+from cudnn_ffi._tensors.variables import (
+    Late,
+    derived,
+)
 from cudnn_ffi._tensors.view import View
 
 DROPOUT_STATE = "dropout_state"
@@ -32,23 +37,26 @@ class Calls:
         program: Program,
         describe: Describe,
         dropout: float,
-        steps: int,
-        lengths: Sequence[int],
+        shape: tuple[int, int],
+        lengths: Sequence[int] | Late,
         train: bool,
     ) -> None:
         library = program.library
         net = describe(dropout=DropoutDescriptor(dropout, library=library) if dropout else None)
         self.net, model, dtype = net, net.model, net.dtype
         self.program, self.describe, self.train = program, describe, train
-        self.dropout, self.steps, self.lengths = dropout, steps, lengths
-        batch, depth = len(lengths), model.num_layers * (1 + model.bidirectional)
-        layout = "seq_major_unpacked" if min(lengths) < steps else "seq_major_packed"
+        self.dropout, (self.steps, self.batch), self.lengths = dropout, shape, lengths
+        batch, depth = self.batch, model.num_layers * (1 + model.bidirectional)
+        layout = "seq_major_unpacked" if isinstance(lengths, Late) else "seq_major_packed"
+
+        def data(features: int, lengths: Sequence[int] | None) -> Any:
+            form = (*shape, features), dtype
+            return RNNDataDescriptor(*form, lengths=lengths, layout=layout, library=library).handle
+
         self.xs, self.ys = (
-            RNNDataDescriptor(
-                (steps, batch, features), dtype, lengths=lengths, layout=layout, library=library
-            )
-            for features in (model.input_size, model.output_size)
+            derived(data, n, lengths) for n in (model.input_size, model.output_size)
         )
+        self.longest = data(model.input_size, None)  # which the sizes are for
         self.h = describe_3d(library, (depth, batch, model.proj_size or model.hidden_size), dtype)
         self.c = describe_3d(library, (depth, batch, model.hidden_size), dtype)
         self.weight_size, workspace_size, self.reserve_size = self._sizes()
@@ -89,7 +97,7 @@ class CallsV8(Calls):
     def _sizes(self) -> tuple[int, int, int]:
         program, workspace = self.program, self.program.library.ffi.new("size_t *")
         reserve = program.size(
-            "cudnnGetRNNTempSpaceSizes", self.net, self._mode, self.xs, workspace
+            "cudnnGetRNNTempSpaceSizes", self.net, self._mode, self.longest, workspace
         )
         return program.size("cudnnGetRNNWeightSpaceSize", self.net), workspace[0], reserve
 
@@ -99,13 +107,20 @@ class CallsV8(Calls):
     def forward(self, at: Operands) -> None:
         self._call(
             "cudnnRNNForward",
-            *(self._mode, self.program.upload(self.lengths), self.xs, at["x"], self.ys, at["y"]),
+            *(
+                self._mode,
+                self.program.upload(self.lengths, self.batch),
+                self.xs,
+                at["x"],
+                self.ys,
+                at["y"],
+            ),
             *(self.h, at.get("hx"), at["hy"], self.c, at.get("cx"), at.get("cy")),
             *self._spaces(at, "w"),
         )
 
     def backward(self, at: Operands) -> None:
-        lengths = self.program.upload(self.lengths)
+        lengths = self.program.upload(self.lengths, self.batch)
         self._call(
             "cudnnRNNBackwardData_v8",
             *(lengths, self.ys, at["y"], at["dy"], self.xs, at["dx"]),
@@ -124,7 +139,7 @@ class CallsV7(Calls):
     def _sizes(self) -> tuple[int, int, int]:
         program, net, library = self.program, self.net, self.program.library
         self.w = FilterDescriptor((net.model.weight_count, 1, 1), net.dtype, library=library)
-        step = describe_3d(library, (len(self.lengths), net.model.input_size, 1), net.dtype)
+        step = describe_3d(library, (self.batch, net.model.input_size, 1), net.dtype)
         steps = self.steps, [step.handle] * self.steps
         weights = library.ffi.new("size_t *")
         program.ask("cudnnGetRNNParamsSize", net, step, weights, net._data_type(net.dtype))

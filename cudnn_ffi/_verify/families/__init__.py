@@ -25,4 +25,5 @@ FAMILIES: dict[str, list[Callable[[Case], None]]] = {
     "rnn": [sequences.rnn],
     "ctc": [sequences.ctc_loss],
     "graph": [graphs.after_conv, graphs.after_matmul, graphs.pointwise, graphs.after_pool_or_norm],
+    "graph_calls": [graphs.of_operations],
 }

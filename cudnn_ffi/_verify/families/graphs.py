@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,23 +73,26 @@ class _Chain:
     def __init__(self, case: Case, core: _Core, y: Tensor, **inputs: Tensor) -> None:
         self._case, self._inputs, self._y = case, inputs, y.data
         names, self._terms = list(inputs), np.maximum(abs(y.data), 1)
+        self._scalars: dict[str, float] = {}
         self._nodes: list[_Node] = [lambda graph, _, at: core(graph, *map(at.get, names))]
 
     @property
     def __name__(self) -> str:
-        graph, _ = self._built(
-            {n: cudnn.TensorSpec(t.shape, t.dtype) for n, t in self._inputs.items()}
-        )
-        nodes = str(graph).splitlines()[len(self._inputs) :]
+        specs = {n: cudnn.TensorSpec(t.shape, t.dtype) for n, t in self._inputs.items()}
+        nodes = str(self._built(specs | self._scalars)[0]).splitlines()[len(specs) :]
         return f"Graph[{'; '.join(node.partition(': ')[0] for node in nodes)}]"
 
     def plan(self, **arguments: Any) -> Any:
-        graph, last = self._built({name: arguments.pop(name) for name in self._inputs})
+        graph, last = self._built(
+            {name: arguments.pop(name) for name in self._inputs | self._scalars}
+        )
         return graph.plan(last, **arguments)
 
-    def _built(self, specs: dict[str, Any]) -> tuple[Any, Any]:
+    def _built(self, given: dict[str, Any]) -> tuple[Any, Any]:
         graph, last = cudnn.Graph(), None
-        at = {name: graph.input(name, spec) for name, spec in specs.items()}
+        at = {
+            n: (graph.scalar if n in self._scalars else graph.input)(n, v) for n, v in given.items()
+        }
         for node in self._nodes:
             last = node(graph, last, at)
         return graph, last
@@ -185,22 +189,55 @@ class _Chain:
             (_COMPARISONS[mode](left, right) & ~(left > 0)) | (right > 0), self._y, -2
         )
 
-    def check(self, least: int = 0) -> None:
+    def operation(self) -> None:
+        """A one-line call, with a scalar of the graph's where it takes one."""
+        case, y, rate = self._case, Tensor(self._y), f"rate{len(self._scalars)}"
+        kind = case.pick("add", "scale", "activation", *["softmax"] * bool(y.shape))
+        node: _Node
+        if kind == "activation":
+            mode: Any = case.pick("clipped_relu", "elu", "swish")
+            node, y = (
+                lambda _, x, at: cudnn.activation(x, mode, coefficient=1.5),
+                activated(y, mode, 1.5),
+            )
+        elif kind == "softmax":
+            node, y = lambda _, x, at: cudnn.softmax(x, 0), (y - y.logsumexp(0)).exp()
+        elif kind == "scale":
+            node, y = lambda _, x, at: cudnn.scale(x, (1 - at[rate]) / 2), y * -0.25
+        else:
+            name, b = self._operand(case.normal)
+            node, y = (
+                lambda _, x, at: cudnn.add(x, at[name], alpha=0.5, beta=at[rate]),
+                y * 0.5 + 1.5 * b,
+            )
+        self._scalars |= {rate: 1.5} if kind in ("add", "scale") else {}
+        self._nodes.append(node)
+        self._y, self._terms = y.data, np.maximum(self._terms, abs(y.data))
+
+    def check(self, least: int = 0, by_operations: bool = False) -> None:
         case = self._case
-        kinds = self.activation, self.arithmetic, self.arithmetic, self.gradient, self.side_branch
+        kinds: Any = (
+            self.activation,
+            self.arithmetic,
+            self.arithmetic,
+            self.gradient,
+            self.side_branch,
+        )
+        kinds = [self.operation] * 5 if by_operations else kinds
         for _ in range(case.between(least, 3)):
             case.pick(
                 *kinds, *kinds, self.selection, self.tuned_activation, self.tuned_activation
             )()
         y, terms = self._y, 2 * self._terms
         if y.ndim and case.chance(0.2):
-            op = case.pick("sum", "max", "min", "absmax")
+            op = case.pick("sum", "max", "min", "absmax", *["mean"] * by_operations)
             axes = tuple(axis for axis in range(y.ndim) if case.chance(0.6)) or (y.ndim - 1,)
             self._nodes.append(lambda graph, last, at: graph.reduce(last, op, axes))
             y = reduced(Tensor(y), op, axes).data
             terms = reduced(Tensor(terms), "norm2" if op == "sum" else "max", axes).data
         case.engines, case.api = case.pick(1, 1, 2), None
-        case.check(self, self._inputs, {"y": y}, sizes={"y": terms}, has_view=False)
+        arguments, decoys = self._inputs | self._scalars, dict.fromkeys(self._scalars, 0.5)
+        case.check(self, arguments, {"y": y}, sizes={"y": terms}, has_view=False, decoys=decoys)
 
 
 def after_conv(case: Case) -> None:
@@ -208,6 +245,21 @@ def after_conv(case: Case) -> None:
     x, w, geometry = convolutions.layer(case, case.pick(2, 2, 2, 3))
     y = convolutions.convolved(x, w, **geometry)
     _Chain(case, lambda graph, x, w: graph.conv(x, w, **geometry), y, x=x, w=w).check()
+
+
+def of_operations(case: Case) -> None:
+    case.without("float64")
+    activation: Any = case.pick(None, "relu", "tanh")
+    core: _Core
+    if case.chance(0.5):
+        x, w, geometry = convolutions.layer(case, case.pick(1, 2, 2))
+        y, core = convolutions.convolved(x, w, **geometry), partial(cudnn.conv, **geometry)
+        y += (bias := case.normal(y.shape[1:2])).reshape(-1, *[1] * (len(y.shape) - 2))
+    else:
+        (x, w), core = products.factors(case), cudnn.matmul
+        y = x @ w + (bias := case.normal(w.shape[-1:]))
+    y, inputs = activated(y, activation), {"x": x, "w": w, "bias": bias}
+    _Chain(case, lambda _, *at: core(*at, activation=activation), y, **inputs).check(0, True)
 
 
 def after_matmul(case: Case) -> None:

@@ -68,7 +68,7 @@ def attention(case: Case) -> None:
         inputs["bias"] = case.normal((*leading, queries, keys))
         scores += inputs["bias"]
 
-    settings: dict[str, Any] = {"causal": case.chance(0.4)}
+    settings: dict[str, Any] = {"causal": case.chance(0.4), "scale": head**-0.5}
     query, key = np.arange(queries)[:, None], np.arange(keys)
     sees = np.broadcast_to((key <= query) | (not settings["causal"]), scores.shape)
     for name, index in (("q_lengths", query), ("kv_lengths", key)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -81,14 +82,16 @@ def rnn(case: Case) -> None:
         arguments |= {"hx": hx, "cx": cx if cell == "lstm" else None}
     expected: dict[str, Any] = dict(zip(("y", "hy", "cy"), results, strict=False))
     training, sizes = case.chance(0.7), dict.fromkeys(("y", "hy", "cy", "dx", "dhx", "dcx"), 1.0)
-    saved = case.check(cudnn.rnn, arguments | {"training": training}, expected, sizes=sizes)
+    decoys = {"lengths": [1] * batch} if min(lengths) < steps else {}
+    check = partial(case.check, sizes=sizes, decoys=decoys)
+    saved = check(cudnn.rnn, arguments | {"training": training}, expected)
     if training:
         weights = {f"d{name}": case.normal(each.shape) for name, each in expected.items()}
         found = gradients(list(zip(results, weights.values(), strict=True)), x, w, hx, cx)
         expected = dict(zip(("dx", "dw", "dhx", "dcx")[: count + 1], found, strict=False))
         sizes |= {"dw": 2 * (steps * batch) ** 0.5, "dx": max(1, found[0].std())}
         arguments |= {**weights, "y": saved["y"], "reserve": saved["reserve"]}
-        case.check(cudnn.rnn_backward, arguments, expected, sizes=sizes)
+        check(cudnn.rnn_backward, arguments, expected)
 
 
 def negative_log_likelihood(logits: Tensor, labels: list[int]) -> Tensor:
@@ -119,7 +122,9 @@ def ctc_loss(case: Case) -> None:
     )
     (gradient,), terms = gradients([(y, y * 0 + 1)], x), abs(y.data)[:, None] / 8 + 1
     arguments: dict[str, Any] = {"x": x, "labels": labels, "lengths": lengths, "training": True}
+    decoys = {"labels": [[1]] * batch, "lengths": [steps] * batch}
     if all(labels) and case.chance(0.3):
+        decoys.clear()
         counts = {
             "labels": np.concatenate(labels),
             "label_lengths": list(map(len, labels)),
@@ -127,6 +132,8 @@ def ctc_loss(case: Case) -> None:
         }
         arguments |= {name: case.tensor(each, "int32") for name, each in counts.items()}
     expected = {"y": y, "gradient": gradient}
-    case.check(cudnn.ctc_loss, arguments, expected, sizes={"gradient": terms, "y": 1})
+    case.check(
+        cudnn.ctc_loss, arguments, expected, sizes={"gradient": terms, "y": 1}, decoys=decoys
+    )
     dy, kept = case.normal([batch]), case.tensor(gradient)
     case.check(cudnn.ctc_loss_backward, {"dy": dy, "gradient": kept}, {"dx": kept * dy[:, None]})

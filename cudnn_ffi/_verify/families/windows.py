@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import cudnn_ffi as cudnn
+from cudnn_ffi._descriptors.geometry import padding_pairs
 from cudnn_ffi._verify.case import Case
 from cudnn_ffi._verify.families.convolutions import patches
 from cudnn_ffi._verify.tape import Tensor, gradients, where
@@ -16,11 +17,10 @@ from cudnn_ffi._verify.tape import Tensor, gradients, where
 _Ints = Sequence[int]
 
 
-def pooled(x: Tensor, is_max: bool, window: _Ints, stride: _Ints, padding: _Ints) -> Tensor:
+def pooled(x: Tensor, is_max: bool, window: _Ints, stride: _Ints, padding: Any) -> Tensor:
     """The first of equal maxima takes the gradient."""
-    windows = patches(
-        x.padded(padding, padding, -np.inf if is_max else 0), window, stride, [1] * len(window)
-    )
+    padded = x.padded(*padding_pairs(padding, len(window)), -np.inf if is_max else 0)
+    windows = patches(padded, window, stride, [1] * len(window))
     if not is_max:
         return windows.mean(2)[:, :, 0]
     places = np.arange(windows.shape[2]).reshape(-1, *[1] * len(window))
@@ -45,6 +45,8 @@ def _pool(case: Case, is_max: bool) -> None:
     if has_graph:
         case.without("float64")
     x, settings = pooling(case, case.pick(1, 2, 2, 3))
+    if not has_graph and case.aside.random() < 0.4:
+        settings["padding"] = [case.aside.integers(0, n, 2).tolist() for n in settings["window"]]
     y, name = pooled(x, is_max, **settings), "max_pool" if is_max else "avg_pool"
     if not is_max and case.chance(0.5):
         y /= pooled(Tensor(np.ones(x.shape)), False, **settings)

@@ -8,18 +8,26 @@ from functools import partial
 
 from cudnn_ffi import enums
 from cudnn_ffi._backend.description import Description, Value
-from cudnn_ffi._ops.normalization.batch.channels import Channels
+from cudnn_ffi._ops.normalization.batch.channels import (
+    BY_GRAPH,
+    BY_LEGACY_FUSION,
+    Channels,
+)
 from cudnn_ffi._ops.separate.epilogue import before_activation
 from cudnn_ffi._planning.calls import Workspace
 from cudnn_ffi._planning.problem import Problem, Route
-from cudnn_ffi._planning.program import RESERVE, Program, unsupported
+from cudnn_ffi._planning.program import Factor, Program, unsupported
+from cudnn_ffi._planning.reserve import RESERVE, reserve_spec
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.variables import (
+    Scalar,
+)
 from cudnn_ffi._tensors.view import View
 
 
 @dataclass(frozen=True)
-class BatchNormBackward(Problem):
+class BatchNormBackward(Problem, name="batch_norm_backward"):
     dy: TensorSpec
     x: TensorSpec
     scale: TensorSpec
@@ -29,7 +37,7 @@ class BatchNormBackward(Problem):
     inv_std: TensorSpec
     reserve: TensorSpec
     residual_gradient: bool
-    eps: float
+    eps: Scalar
     activation: str | None
 
     def outputs(self) -> dict[str, TensorSpec]:
@@ -51,11 +59,16 @@ class BatchNormBackward(Problem):
             Route("graph", partial(self._separate, _graph_gradients), is_bare),
         ]
 
+    @property
+    def _eps(self) -> Factor:
+        """`inv_std` has it already, so one on the GPU need not be read."""
+        return 0.0 if isinstance(self.eps, TensorSpec) else self.eps
+
     def _in_graph(self, program: Program) -> None:
         staging, graph = Channels(program), Description()
         program.avoid("batch_norm_graph")
         mask, size = staging.mask()
-        if self.reserve != TensorSpec(size, "uint8"):
+        if self.reserve != reserve_spec(size, BY_GRAPH):
             unsupported("reserve is not that of the forward graph")
         x, dy = (graph.tensor(staging.data(program[name])) for name in ("x", "dy"))
         parameters = map(staging.parameter, ("scale", "mean", "inv_std"))
@@ -70,7 +83,7 @@ class BatchNormBackward(Problem):
         staging = Channels(program)
         fusion = mode, ops, activation = staging.fusion(self.activation, self.residual_gradient)
         x, y, dy = (staging.data(program[name]) for name in ("x", "y", "dy"))
-        if self.reserve != TensorSpec(staging.reserve_size(fusion, x), "uint8"):
+        if self.reserve != reserve_spec(size := staging.reserve_size(fusion, x), BY_LEGACY_FUSION):
             unsupported("reserve is not that of the fused forward pass")
         scale, bias, *saved = map(staging.parameter, ("scale", "bias", "mean", "inv_std"))
         with staging.results("dresidual", "dx", "dscale", "dbias") as (dresidual, dx, *dparameters):
@@ -80,8 +93,8 @@ class BatchNormBackward(Problem):
             )
             program.call(
                 "cudnnBatchNormalizationBackwardEx",
-                *(mode, ops, 1.0, 0.0, 1.0, 0.0, *tensors, bias, *dparameters, self.eps, *saved),
-                *(activation, Workspace(workspace), program[RESERVE], self.reserve.nbytes),
+                *(mode, ops, 1.0, 0.0, 1.0, 0.0, *tensors, bias, *dparameters, self._eps, *saved),
+                *(activation, Workspace(workspace), program[RESERVE], size),
             )
 
     def _separate(self, method: Callable[..., None], program: Program) -> None:
@@ -94,10 +107,10 @@ class BatchNormBackward(Problem):
         x, dy = staging.data(program["x"]), staging.data(dy)
         parameters = list(map(staging.parameter, ("scale", "mean", "inv_std")))
         with staging.results("dx", "dscale", "dbias") as gradients:
-            method(program, self.eps, x, dy, *parameters, *gradients)
+            method(program, self._eps, x, dy, *parameters, *gradients)
 
 
-def _legacy_gradients(program: Program, eps: float, *operands: View) -> None:
+def _legacy_gradients(program: Program, eps: Factor, *operands: View) -> None:
     x, dy, scale, mean, inv_std, dx, dscale, dbias = operands
     program.call(
         "cudnnBatchNormalizationBackward",
@@ -106,7 +119,7 @@ def _legacy_gradients(program: Program, eps: float, *operands: View) -> None:
     )
 
 
-def _graph_gradients(program: Program, eps: float, *operands: View) -> None:
+def _graph_gradients(program: Program, eps: Factor, *operands: View) -> None:
     program.avoid("batch_norm_graph")
     graph = Description()
     _add_backward(graph, *map(graph.tensor, operands))

@@ -8,9 +8,12 @@ from typing import Any
 
 from cudnn_ffi import enums
 from cudnn_ffi._descriptors.activation import ActivationDescriptor
-from cudnn_ffi._planning.program import RESERVE, Program, unsupported
+from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._planning.reserve import RESERVE
 from cudnn_ffi._tensors.spec import TensorSpec, has_layout, preferred_layout
 from cudnn_ffi._tensors.view import View
+
+BY_LEGACY_FUSION, BY_GRAPH, BY_SEPARATE_CALLS = range(3)  # the writers of a reserve
 
 
 class Channels:
@@ -77,12 +80,9 @@ class Channels:
         return mode, ops.BN_ADD_ACTIVATION if has_residual else ops.BN_ACTIVATION, descriptor
 
     def mask(self) -> tuple[View, int]:
-        """The reserve as a graph has it, a bit for each positive result, and its size in bytes.
-
-        That size is odd, which tells it from the legacy API's reserve.
-        """
+        """The reserve as a graph has it, a bit for each positive result, and its size in bytes."""
         spec = TensorSpec(self.shape, "bool", layout=self.staged_layout)
-        return View(spec, RESERVE), -(-spec.size // 128) * 16 + 1
+        return View(spec, RESERVE), -(-spec.size // 8)
 
     def reserve_size(self, fusion: tuple[Any, Any, Any], x: View) -> int:
         return self.program.size("cudnnGetBatchNormalizationTrainingExReserveSpaceSize", *fusion, x)

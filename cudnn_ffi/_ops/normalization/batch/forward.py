@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from cudnn_ffi import enums
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._ops.normalization.batch.backward import BatchNormBackward
-from cudnn_ffi._ops.normalization.batch.channels import Channels
+from cudnn_ffi._ops.normalization.batch.channels import (
+    BY_GRAPH,
+    BY_LEGACY_FUSION,
+    BY_SEPARATE_CALLS,
+    Channels,
+)
+from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.epilogue import DIFFERENTIABLE_FROM_RESULT, Epilogue, activation_name
 from cudnn_ffi._planning.calls import Workspace
-from cudnn_ffi._planning.problem import UNSIZED_RESERVE, Problem, Route
-from cudnn_ffi._planning.program import RESERVE, Program
+from cudnn_ffi._planning.problem import Problem, Route
+from cudnn_ffi._planning.program import Program, on_host
+from cudnn_ffi._planning.reserve import RESERVE, UNSIZED_RESERVE
 from cudnn_ffi._planning.staging import MOST_ROWS
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.variables import (
+    Scalar,
+    on_gpu,
+)
 from cudnn_ffi._tensors.view import View
 
 _RUNNING = "running_mean", "running_var"
+_TINY = 1e-30
 
 
 @dataclass(frozen=True)
-class BatchNorm(Problem):
+class BatchNorm(Problem, name="batch_norm"):
     x: TensorSpec
     scale: TensorSpec
     bias: TensorSpec
@@ -31,8 +43,8 @@ class BatchNorm(Problem):
     running_var: TensorSpec | None
     residual: TensorSpec | None
     training: bool
-    momentum: float
-    eps: float
+    momentum: Scalar
+    eps: Scalar
     activation: str | None
 
     def outputs(self) -> dict[str, TensorSpec]:
@@ -53,6 +65,8 @@ class BatchNorm(Problem):
         return abs(normal) + 0.5 if name == "running_var" else normal
 
     def routes(self) -> Sequence[Route]:
+        if on_gpu(self.momentum, self.eps):
+            return [Route("legacy", self._separate, fused=False, plain=True)]
         # The legacy calls lead: they are slower, but need no compiling.
         is_bare = not (self.residual or self.activation)
         routes = [Route("legacy", self._fused)] if self.training else []
@@ -82,14 +96,14 @@ class BatchNorm(Problem):
             else:
                 mean, var = (graph.tensor(staging.parameter(name)) for name in _RUNNING)
                 inv_std = graph.pointwise(
-                    "RSQRT", graph.pointwise("ADD", var, graph.scalar(self.eps, 4))
+                    "RSQRT", graph.pointwise("ADD", var, graph.scalar(on_host(self.eps), 4))
                 )
                 normal = graph.pointwise("MUL", graph.pointwise("SUB", x, mean), inv_std)
                 normal = graph.pointwise("ADD", graph.pointwise("MUL", normal, scale), bias)
             result = graph.store(epilogue.extend(graph, normal) if fused else normal, y)
             if has_mask:
                 mask, size = staging.mask()
-                program.reserve(size)
+                program.reserve(size, BY_GRAPH)
                 graph.store(graph.pointwise("CMP_GT", result, graph.scalar(0, 4)), mask)
             program.execute(graph)
             if not fused:
@@ -105,8 +119,8 @@ class BatchNorm(Problem):
             places |= {f"input_{name}_desc": operand, f"output_{name}_desc": operand}
         values = {name: graph.tensor(operand) for name, operand in places.items()}
         if running:
-            values["exp_avg_factor_desc"] = graph.scalar(self.momentum, 4)
-        return graph.norm("BATCH_NORM", x, scale, bias, self.eps, **values)
+            values["exp_avg_factor_desc"] = graph.scalar(on_host(self.momentum), 4)
+        return graph.norm("BATCH_NORM", x, scale, bias, on_host(self.eps), **values)
 
     def _fused(self, program: Program) -> None:
         staging = Channels(program)
@@ -118,12 +132,12 @@ class BatchNorm(Problem):
                 "cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize",
                 *(mode, ops, x, residual, y, scale, activation),
             )
-            reserve = program.reserve(staging.reserve_size(fusion, x))
+            reserve = program.reserve(size := staging.reserve_size(fusion, x), BY_LEGACY_FUSION)
             program.call(
                 "cudnnBatchNormalizationForwardTrainingEx",
                 *(mode, ops, 1.0, 0.0, x, residual, y, scale, bias),
-                *(self.momentum, *stats[:2], self.eps, *stats[2:], activation),
-                *(Workspace(workspace), reserve, reserve.spec.nbytes),
+                *(on_host(self.momentum), *stats[:2], on_host(self.eps), *stats[2:], activation),
+                *(Workspace(workspace), reserve, size),
             )
 
     def _separate(self, program: Program) -> None:
@@ -131,26 +145,60 @@ class BatchNorm(Problem):
         self._mark_unfused(program)
         x, scale, bias = staging.data(program["x"]), *map(staging.parameter, ("scale", "bias"))
         with staging.results("y") as (y,):
-            if self.training:
+            normalise = partial(
+                program.call,
+                "cudnnBatchNormalizationForwardTraining",
+                mode,
+                1.0,
+                0.0,
+                x,
+                y,
+                scale,
+                bias,
+            )
+            if self.training and not on_gpu(self.momentum, self.eps):
                 with staging.results(*_RUNNING, "mean", "inv_std") as stats:
-                    program.call(
-                        "cudnnBatchNormalizationForwardTraining",
-                        *(mode, 1.0, 0.0, x, y, scale, bias),
-                        *(self.momentum, *stats[:2], self.eps, *stats[2:]),
-                    )
+                    normalise(self.momentum, *stats[:2], self.eps, *stats[2:])
             else:
-                running = [staging.parameter(name) for name in _RUNNING]
+                statistics = self._statistics(staging, x, normalise)
                 for x_part, y_part in program.batches(x, y, most=MOST_ROWS):
                     program.call(
                         "cudnnBatchNormalizationForwardInference",
-                        *(mode, 1.0, 0.0, x_part, y_part, scale, bias, *running, self.eps),
+                        *(mode, 1.0, 0.0, x_part, y_part, scale, bias, *statistics),
                     )
             residual = staging.data(program["residual"]) if self.residual else None
             Epilogue(None, residual, self.activation).apply(program, y)
 
+    def _statistics(
+        self, staging: Channels, x: View, normalise: Callable[..., None]
+    ) -> Sequence[object]:
+        """The mean, variance and eps to infer with. cuDNN reads no scalar from the GPU."""
+        program, shape = staging.program, (1, staging.channels, 1, 1)
+        algebra = Algebra(program, TensorSpec(shape, self.scale.dtype))
+        eps, momentum = (algebra.number(name, getattr(self, name)) for name in ("eps", "momentum"))
+        if not self.training:
+            mean, var = map(staging.parameter, _RUNNING)
+            return (
+                (mean, algebra.op("add", var, eps), 0.0)
+                if isinstance(eps, View)
+                else (mean, var, eps)
+            )
+        mean, var = (algebra.fill(algebra.scratch(shape), 0) for _ in _RUNNING)
+        normalise(1.0, mean, var, _TINY, None, None)  # as running ones, they become the batch's
+        with staging.results(*_RUNNING, "mean", "inv_std") as (*running, saved_mean, inv_std):
+            for old, new in zip(filter(None, running), (mean, var), strict=False):
+                algebra.op(
+                    "add", old, algebra.op("add", new, old, beta=-1.0), beta=momentum, out=old
+                )
+            unbias = 1 - staging.channels / x.spec.size
+            var = algebra.op("add", var, algebra.constant(eps), alpha=unbias)
+            program.copy(mean, saved_mean)
+            program.copy(algebra.over_root(algebra.fill(algebra.scratch(shape), 1), var), inv_std)
+        return mean, var, 0.0
+
     def _mark_unfused(self, program: Program) -> None:
         if self.training and self.residual and program.has_fault("batch_norm_forgets_residual"):
-            program.reserve(2)  # a size that no fused pass has
+            program.reserve(0, BY_SEPARATE_CALLS)
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         if not self.training or wrt.startswith("running"):

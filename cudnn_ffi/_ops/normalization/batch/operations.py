@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import Annotated
 
-from cudnn_ffi._arguments import epsilon, flag, real
+from cudnn_ffi._arguments import flag
 from cudnn_ffi._calling.operation import Operation
-from cudnn_ffi._cuda.arrays import Array
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.normalization.batch.backward import BatchNormBackward
 from cudnn_ffi._ops.normalization.batch.forward import BatchNorm
 from cudnn_ffi._ops.separate.epilogue import (
     DIFFERENTIABLE_FROM_RESULT,
+    ActivationName,
+    FromResult,
     activation_name,
     check_activation,
 )
-from cudnn_ffi._planning.options import Keywords
 from cudnn_ffi._planning.problem import Problem, check_dtype, check_spec
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.spec import TensorSpec
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from cudnn_ffi._tensors.variables import (
+    Epsilon,
+    Rule,
+    Scalar,
+)
 
 
 def _check(x: TensorSpec, training: bool, **parameters: TensorSpec | None) -> None:
@@ -40,20 +42,19 @@ def _check(x: TensorSpec, training: bool, **parameters: TensorSpec | None) -> No
         )
 
 
-@Operation
+@Operation.giving("y", training="mean inv_std reserve")
 def batch_norm(
-    x: Array,
-    scale: Array,
-    bias: Array,
-    running_mean: Array | None = None,
-    running_var: Array | None = None,
+    x: TensorSpec,
+    scale: TensorSpec,
+    bias: TensorSpec,
+    running_mean: TensorSpec | None = None,
+    running_var: TensorSpec | None = None,
     *,
     training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-    residual: Array | None = None,
-    activation: str | None = None,
-    **keywords: Unpack[Keywords],
+    momentum: Annotated[Scalar, Rule("between 0 and 1", 0, 1)] = 0.1,
+    eps: Epsilon = 1e-5,
+    residual: TensorSpec | None = None,
+    activation: ActivationName | None = None,
 ) -> Problem:
     """activation((x - mean) / sqrt(var + eps) * scale + bias + residual).
 
@@ -62,35 +63,32 @@ def batch_norm(
     are used, the running ones are updated in place as in PyTorch, and the result is
     (y, mean, inv_std, reserve), which `batch_norm_backward` takes in that order.
     """
-    training, momentum = flag("training", training), real("momentum", momentum)
+    training = flag("training", training)
     _check(x, training, scale=scale, bias=bias, running_mean=running_mean, running_var=running_var)
     check_spec("residual", residual, x.shape, x.dtype)
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise ValueError("give both running_mean and running_var; only training can do without")
-    if not 0 <= momentum <= 1:
-        raise ValueError(f"momentum must be between 0 and 1, not {momentum}")
-    check_activation(activation := activation_name(activation), x.dtype)
+    check_activation(name := activation_name(activation), x.dtype)
     return BatchNorm(
         *(x, scale, bias, running_mean, running_var, residual),
-        *(training, momentum, epsilon(eps), activation),
+        *(training, momentum, eps, name),
     )
 
 
-@Operation
+@Operation.giving("dx dscale dbias", residual_gradient="dresidual")
 def batch_norm_backward(
-    dy: Array,
-    x: Array,
-    scale: Array,
-    bias: Array,
-    y: Array,
-    mean: Array,
-    inv_std: Array,
-    reserve: Array,
+    dy: TensorSpec,
+    x: TensorSpec,
+    scale: TensorSpec,
+    bias: TensorSpec,
+    y: TensorSpec,
+    mean: TensorSpec,
+    inv_std: TensorSpec,
+    reserve: TensorSpec,
     *,
-    eps: float = 1e-5,
+    eps: Epsilon = 1e-5,
     residual_gradient: bool = False,
-    activation: str | None = None,
-    **keywords: Unpack[Keywords],
+    activation: FromResult | None = None,
 ) -> Problem:
     """The gradients (dx, dscale, dbias) of `batch_norm`, then dresidual if `residual_gradient`.
 
@@ -103,6 +101,6 @@ def batch_norm_backward(
     check_dtype("reserve", reserve, ["uint8"])
     return BatchNormBackward(
         *(dy, x, scale, bias, y, mean, inv_std, reserve),
-        *(flag("residual_gradient", residual_gradient), epsilon(eps)),
+        *(flag("residual_gradient", residual_gradient), eps),
         activation_name(activation, DIFFERENTIABLE_FROM_RESULT),
     )

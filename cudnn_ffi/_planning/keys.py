@@ -1,0 +1,66 @@
+"""A request as text, for the plan cache on disk."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from cudnn_ffi._descriptors.rnn_model import RNN
+from cudnn_ffi._planning.problem import Problem, Request
+from cudnn_ffi._tensors.spec import TensorSpec
+from cudnn_ffi._tensors.variables import Variable
+
+# Release 0.1.0 wrote the names of its private classes. These are by the field that holds one.
+_FORMER_CLASSES = {
+    "": "Request",
+    "axes": "_Axes",
+    "change": "Rearrangement",
+    "function": "_Function",
+    "geometry": "Geometry",
+    "layer": "Layer",
+    "options": "Options",
+    "pooling": "_Pooling",
+    "results": "Term",
+    "run": "Run",
+    "settings": "Neighbourhood",
+    "terms": "Term",
+    "window": "Window",
+}
+
+
+def key_of(request: Request) -> str:
+    """It names no private class, no value of a call, and no field that has its default."""
+    return _spelled(request, "", is_former=False)
+
+
+def former_key_of(request: Request) -> str:
+    """That of release 0.1.0, which had none of the fields that have a default."""
+    return _spelled(request, "", is_former=True)
+
+
+def _spelled(value: Any, holder: str, is_former: bool) -> str:
+    if isinstance(value, Variable) and not is_former:
+        return f"<{'neutral ' * value.is_neutral}{value.name}>"
+    if isinstance(value, (Variable, TensorSpec, RNN)):
+        return repr(value)
+    if dataclasses.is_dataclass(value):
+        names = [
+            field.name
+            for field in dataclasses.fields(value)
+            if field.repr
+            and (
+                field.default is dataclasses.MISSING
+                or (not is_former and getattr(value, field.name) != field.default)
+            )
+        ]
+    elif not (names := getattr(value, "_fields", [])):
+        if not isinstance(value, tuple):
+            return repr(value)
+        holder = "geometry" if holder == "settings" else holder  # among those of a term
+        items = [_spelled(item, holder, is_former) for item in value]
+        return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    title = value.name if isinstance(value, Problem) else ""
+    if is_former:
+        title = title.title().replace("_", "") or _FORMER_CLASSES.get(holder, "")
+    fields = (f"{name}={_spelled(getattr(value, name), name, is_former)}" for name in names)
+    return f"{title}({', '.join(fields)})"

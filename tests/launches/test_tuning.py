@@ -1,0 +1,28 @@
+"""Which engines a race times, and which it keeps."""
+
+from unittest import mock
+
+import cudnn_ffi as cudnn
+from cudnn_ffi._planning import tuning
+from tests.graph.cases import half
+
+
+def test_each_step_of_a_program_gets_its_fastest_call(gpu):
+    arrays = half(64, 48), half(64, 32), half(32, 48)
+    usual = [call.name for call in cudnn.matmul_backward.plan(*arrays)._executable.calls]
+
+    class Clock:
+        """Every first choice is slow."""
+
+        def __init__(self, model):
+            pass
+
+        def seconds(self, executable, rounds):
+            return sum(
+                call.name == name for call, name in zip(executable.calls, usual, strict=False)
+            )
+
+    with mock.patch.object(tuning, "Bench", Clock):
+        tuned = cudnn.matmul_backward.plan(*arrays, tune=True)._executable
+    assert len(tuned.program.choices) == len(usual) == 2
+    assert all(call.name != name for call, name in zip(tuned.calls, usual, strict=True))
