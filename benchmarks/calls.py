@@ -15,7 +15,6 @@ from torch.nn.functional import conv2d
 import cudnn_ffi as cudnn
 
 X, W, Y = (1, 32, 10, 10), (32, 32, 3, 3), (1, 32, 8, 8)
-ROTATED_BUFFERS = 16
 TURNS, CALLS = 101, 100
 UPLOADS = {
     "pycuda": partial(gpuarray.to_gpu, allocator=tools.DeviceMemoryPool().allocate),
@@ -36,15 +35,13 @@ def one_line_calls(upload):
     bias, rates = upload(np.ones(W[0], np.float16)), (-1 / n for n in itertools.count(1000))
     constant, repeated = itertools.repeat(-0.001), itertools.repeat(x)
     many = channels_last(upload, (TURNS * (CALLS + 1), *X[1:]))
-    views = [many[index : index + 1] for index in range(len(many))]
-    rotating, unseen = itertools.cycle(views[:ROTATED_BUFFERS]), iter(views)
+    unseen = iter([many[index : index + 1] for index in range(len(many))])
     return {
         "out": lambda: conv(x, w, out=y),
         "fresh": lambda: conv(x, w),
         "fused_out": lambda: conv(x, w, bias, activation="relu", out=y),
         "fused_fresh": lambda: conv(x, w, bias, activation="relu"),
         "repeated_address": lambda: conv(next(repeated), w, out=y),
-        "rotating_address": lambda: conv(next(rotating), w, out=y),
         "unseen_address": lambda: conv(next(unseen), w, out=y),
         "constant_scalar": lambda: add(y, g, beta=next(constant), out=y),
         "changing_scalar": lambda: add(y, g, beta=next(rates), out=y),

@@ -121,7 +121,7 @@ def _libraries():
 @given(views())
 def test_every_element_is_found_where_numpy_has_it(library, view):
     array = library(view)
-    spec, (start, _) = arrays.spec_of("x", array), arrays.kind_of(array).peek(array)
+    spec, start = arrays.spec_of("x", array), arrays.kind_of(array).peek(array)[-1]
     assert spec.dtype == view.dtype.name and start % spec.alignment == 0
     assert np.array_equal(of_spec(start, spec), of_view(view))
 

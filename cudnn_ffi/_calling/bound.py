@@ -33,7 +33,7 @@ def bound_call(
         raise ValueError("out must be given to bind JAX arrays: a result of theirs is read-only")
     outs = out if isinstance(out, (tuple, list)) else [out]
     given = with_kinds((*args, *kwargs.values(), *outs))
-    arrays, pointers = [array for _, array in given], [kind.peek(a)[0] for kind, a in given]
+    arrays, pointers = [array for _, array in given], [kind.peek(a)[-1] for kind, a in given]
     with driver.relaxed():
         shortcut.allocate(arrays, pointers)
     result, operands = shortcut.result(arrays), shortcut.operands(arrays)
@@ -46,7 +46,7 @@ def bound_call(
     probe, probed, identity, usual = site.probe, site.probed, site.identity, shortcut.values
     variables = shortcut.executable.request.problem.variables()
     rules = {name: v.rule for name, v in variables.items() if v.rule and v.rule.neutral is None}
-    calls = [(launch, call) for launch, call, _, _ in launches.calls]
+    launch: Any = launches.calls[0][0] if len(launches.calls) == 1 else launches.run_again
 
     # A closure, as an object with __call__ would add 3% to a small convolution.
     def bound(**values: Any) -> Any:
@@ -66,9 +66,8 @@ def bound_call(
             launches.assign(usual)
         if handle.stream != chosen:
             handle.set_stream(chosen)
-        for launch, call in calls:
-            if status := launch():
-                call.fail(status)
+        if status := launch():
+            launches.calls[0][1].fail(status)
         return result
 
     needs_ordering = others or any(kind.must_finish for kind, _ in operands)

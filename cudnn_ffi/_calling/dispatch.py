@@ -2,12 +2,13 @@
 
 A call's key holds all its arguments but the addresses of its arrays and the values of its scalars,
 and leads to a `Shortcut`. The addresses and the stream then lead to launches that are ready to
-run. Whatever is checked is checked when one of the two is first made.
+run. Whatever is checked is checked when one of the two is first made. A call that allocates nothing
+and needs no ordering is also remembered whole, addresses included, to repeat it with one look-up.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.problem import Problem, Request
 from cudnn_ffi._planning.reserve import UNSIZED_RESERVE
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
-from cudnn_ffi._tensors.variables import Rule
+from cudnn_ffi._tensors.variables import Rule, Values
 
 _MISALIGNMENT = FULL_ALIGNMENT - 1
 _EXACT = frozenset({int, str, type(None), object})
@@ -72,33 +73,66 @@ class Launcher:
         raise NotImplementedError
 
     def __call__(self, /, *args: Any, out: Any = None, stream: Any = None, **kwargs: Any) -> Any:
-        key = [self, len(args), *kwargs]
-        given = [*args, *kwargs.values()]
-        scalars = self._rules and self._take_scalars(
-            given, (*self._positional[: len(args)], *kwargs)
-        )
-        if out is not None:
+        given = [*args, *kwargs.values(), out]
+        scalars = self._rules and self._take_scalars(given, len(args), kwargs)
+        if stream is not None:
+            stream = stream_handle(stream)
+        site: Any = local.site
+        if site is None or site.probe() or site.probed.value != site.identity:
+            site = None
+        whole = None
+        if out is not None and site and (kind := KINDS.get(type(out))) and kind.is_quick:
+            key = [self, stream, len(args), *kwargs]
+            try:
+                for value in given:
+                    if kind := KINDS[type(value)]:
+                        key += kind.peek(value)
+                    else:
+                        key.append(value if type(value) in _EXACT else _exact(value))
+                repeat = site.repeats[whole := tuple(key)]
+            except (KeyError, TypeError):  # a new type, or an argument that cannot be hashed
+                whole = repeat = None
+            if repeat and not site.recording:
+                launches, values, watched = repeat
+                for read, seen in watched:
+                    if read() != seen:
+                        break
+                else:
+                    launches.run(values | scalars if scalars else values)
+                    return out
+        return self._call(site, args, kwargs, given, scalars, stream, whole)
+
+    def _call(
+        self,
+        site: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        given: list[Any],
+        scalars: Any,
+        stream: int | None,
+        whole: Hashable,
+    ) -> Any:
+        if (out := given.pop()) is not None:
             given += out if isinstance(out, (tuple, list)) else (out,)
-        arrays, pointers = [], []
+        key: list[Any] = [self, len(args), *kwargs]
+        arrays, pointers, bits = [], [], 0
         for value in given:
             try:
                 kind = KINDS[type(value)]
             except KeyError:
                 kind = kind_of(value)
-            if kind:
-                pointer, geometry = kind.peek(value)
-                key += kind, geometry, pointer & _MISALIGNMENT
-                arrays.append(value)
-                pointers.append(pointer)
-            else:
+            if kind is None:
                 key.append(value if type(value) in _EXACT else _exact(value))
-        if stream is not None:
-            stream = stream_handle(stream)
-        site: Any = local.site
+                continue
+            key += kind.peek(value)
+            arrays.append(value)
+            pointers.append(pointer := key.pop())
+            bits |= pointer
+        if bits & _MISALIGNMENT:
+            key.append(bytes(pointer & _MISALIGNMENT for pointer in pointers))
         try:
-            is_current = site and not site.probe() and site.probed.value == site.identity
-            shortcut = is_current and site.shortcuts[tuple(key)]
-        except TypeError:  # an argument that cannot be hashed
+            shortcut = site and site.shortcuts[tuple(key)]
+        except TypeError:
             shortcut = None
         if not shortcut:
             for symbol in (value for value in given if isinstance(value, Symbol)):
@@ -106,12 +140,12 @@ class Launcher:
                 return symbol._call(self, args, kwargs | placing)
             site, shortcut = self._prepare(args, kwargs, out, stream, _hashable(key))
         values = shortcut.values | scalars if scalars else shortcut.values
-        return shortcut.run(site, arrays, pointers, values, stream)
+        return shortcut.run(site, arrays, pointers, values, stream, whole)
 
-    def _take_scalars(self, given: list[Any], names: Sequence[str]) -> dict[str, float]:
+    def _take_scalars(self, given: list[Any], count: int, names: Iterable[str]) -> Values:
         """Check them, and leave a mark in `given`. 0 and 1 stay: a plan may depend on them."""
         scalars, rules = {}, self._rules
-        for index, name in enumerate(names):
+        for index, name in enumerate((*self._positional[:count], *names)):
             if name in rules and isinstance(value := given[index], NUMBERS) and 0 != value != 1:
                 scalars[name], given[index] = rules[name].check(name, value), _TAKEN
         return scalars
@@ -155,7 +189,7 @@ def planned(
 ) -> Executable:
     """The arrays among `arguments` pick the GPU if the thread has no context."""
     operands = with_kinds(arguments)
-    site = current_site(max((kind.peek(array)[0] for kind, array in operands), default=0))
+    site = current_site(max((kind.peek(array)[-1] for kind, array in operands), default=0))
     with minding_captures(site, operands, stream):
         return plan(site)
 

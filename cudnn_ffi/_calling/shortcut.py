@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import namedtuple
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from cudnn_ffi._calling.overlap import check_overlap
@@ -13,10 +13,17 @@ from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.arrays import Array, with_kinds
 from cudnn_ffi._cuda.cache import Cache
 from cudnn_ffi._cuda.memory import check_reachable
-from cudnn_ffi._cuda.ordering import Operands, captured_among, choose_stream, run_in_order
+from cudnn_ffi._cuda.ordering import (
+    Operands,
+    captured_among,
+    choose_stream,
+    run_in_order,
+    watch_streams,
+)
 from cudnn_ffi._cuda.recorded import Capture, foreign_capture
 from cudnn_ffi._cuda.site import Site
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM, check_stream, is_captured
+from cudnn_ffi._loader import StatusError
 from cudnn_ffi._planning.executable import Executable, Launches
 from cudnn_ffi._tensors.spec import is_dense
 from cudnn_ffi._tensors.variables import Values
@@ -51,8 +58,8 @@ class Shortcut:
         self.makers = [leader.maker(model, spec) for spec in fresh.values()]
         # The quick way serves where the arrays can name one stream at most.
         naming = [(kind, array) for kind, array in operands if kind.names_streams]
-        readers = {kind.stream_reader(array) for kind, array in naming if kind.has_one_stream}
-        self._is_quick = len(readers) < 2 and all(kind.has_one_stream for kind, _ in naming)
+        readers = {kind.stream_reader(array) for kind, array in naming if kind.is_quick}
+        self._is_quick = len(readers) < 2 and all(kind.is_quick for kind in self.kinds)
         self._read_stream: Any = next(iter(readers), None)
         self._has_unnamed = len(naming) < len(operands)
         self.kinds += [leader.of_results] * len(fresh)
@@ -74,8 +81,12 @@ class Shortcut:
         pointers: list[int],
         values: Values,
         stream: int | None,
+        whole: Hashable,
     ) -> Any:
-        """Allocate the results that the caller gave no `out` for, and launch."""
+        """Allocate the results that the caller gave no `out` for, and launch.
+
+        A call that comes a second time is noted in the site's `repeats`, under the key `whole`.
+        """
         chosen, is_quick = stream or DEFAULT_STREAM, self._is_quick
         if is_quick and self._read_stream and (named := self._read_stream()) != chosen:
             chosen, is_quick = named, stream is None and not self._has_unnamed
@@ -85,6 +96,9 @@ class Shortcut:
             key = chosen, *pointers
             if not (launches := self.launches[key]):
                 launches = self.launches[key] = self.bind(site, pointers, chosen)
+            elif whole and not self.makers:
+                watched = watch_streams(self.operands(arrays), chosen)
+                site.repeats[whole] = launches, self.values, watched
             launches.run(values)
         else:
             self._run_with_care(site, arrays, pointers, values, stream)
@@ -148,7 +162,11 @@ class Shortcut:
         if captured := captured_among(chosen, others):
             chosen, *forked = captured
             with driver.relaxed(), site.event.between(chosen, forked):
-                return record(foreign_capture(site.context, chosen))
+                try:
+                    return record(foreign_capture(site.context, chosen))
+                except StatusError:
+                    foreign_capture(site.context, chosen)  # raises if another thread broke it
+                    raise
         self.allocate(arrays, pointers)
         key = chosen, *pointers
         launches = self.launches[key] = self.launches[key] or self.bind(site, pointers, chosen)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,12 +25,12 @@ class Kind:
     """How to work with one library's arrays. This base goes by `__cuda_array_interface__`."""
 
     names_streams = True  # whether `stream` can be anything but None
-    has_one_stream = False  # whether that is its library's current one, for all arrays
+    is_quick = False  # whether all its arrays name the same stream, or none, and need no waiting
     must_finish = False  # whether the library cannot be made to wait for our work
     is_immutable = False
 
-    def peek(self, array: Array) -> tuple[int, Hashable]:
-        """The address, and all else that a call depends on. Runs on every call, so it is lean."""
+    def peek(self, array: Array) -> tuple[Any, ...]:
+        """The kind, all that a call depends on, and last the address. Every call pays for it."""
         interface = array.__cuda_array_interface__
         if interface.get("mask") is not None:
             raise ValueError("masked arrays are not supported")
@@ -38,16 +38,18 @@ class Kind:
         strides = interface.get("strides")
         # bfloat16 has no type string and passes as "<V2" or even "<f2", so ask the array.
         is_bfloat16 = "bfloat16" in str(getattr(array, "dtype", ""))
-        return pointer or 0, (
+        return (
+            self,
             tuple(interface["shape"]),
             strides and tuple(strides),
             "bfloat16" if is_bfloat16 else interface["typestr"],
             read_only,
+            pointer or 0,
         )
 
     def describe(self, array: Array) -> tuple[Any, ...]:
         """Shape, byte strides (None if C-contiguous), type, and whether it is read-only."""
-        return self.peek(array)[1]  # type: ignore[return-value]
+        return self.peek(array)[1:-1]
 
     def stream(self, array: Array) -> int | None:
         """The stream that the array's library is working on, if it names one."""
@@ -72,7 +74,7 @@ class Kind:
 
         def make(model: Array) -> tuple[Array, int]:
             array = self.empty(model, spec)
-            return array, self.of_results.peek(array)[0]
+            return array, self.of_results.peek(array)[-1]
 
         return make
 
@@ -84,6 +86,7 @@ class Kind:
 
 class _Streamless(Kind):
     names_streams = False
+    is_quick = True
 
     def describe(self, array: Array) -> tuple[Any, ...]:
         return array.shape, array.strides, array.dtype, False
@@ -93,9 +96,9 @@ class _Streamless(Kind):
 
 
 class _Ours(_Streamless):
-    def peek(self, array: Array) -> tuple[int, Hashable]:
+    def peek(self, array: Array) -> tuple[Any, ...]:
         spec, memory = array._spec, array._memory
-        return memory.pointer, (spec.shape, spec.strides, spec.dtype, memory.context)
+        return self, spec.shape, spec.strides, spec.dtype, memory.context, memory.pointer
 
     def describe(self, array: Array) -> tuple[Any, ...]:
         if array._memory.context.is_destroyed():  # its address may be another array's by now
@@ -104,9 +107,9 @@ class _Ours(_Streamless):
 
 
 class _PyCuda(_Streamless):
-    def peek(self, array: Array) -> tuple[int, Hashable]:
+    def peek(self, array: Array) -> tuple[Any, ...]:
         memory = array.gpudata
-        return 0 if memory is None else int(memory), (array.shape, array.strides, array.dtype)
+        return self, array.shape, array.strides, array.dtype, 0 if memory is None else int(memory)
 
     def maker(self, model: Array, spec: TensorSpec) -> Maker:
         kind, size = sys.modules["pycuda.gpuarray"].GPUArray, spec.nbytes
@@ -135,10 +138,10 @@ def _torch_stream_reader(device: int) -> Callable[[], int]:
 
 
 class _CuPy(Kind):
-    has_one_stream = True
+    is_quick = True
 
-    def peek(self, array: Array) -> tuple[int, Hashable]:
-        return array.data.ptr, (array.shape, array.strides, array.dtype, False)
+    def peek(self, array: Array) -> tuple[Any, ...]:
+        return self, array.shape, array.strides, array.dtype, False, array.data.ptr
 
     def stream(self, array: Array) -> int:
         return _cupy_stream()
@@ -163,15 +166,18 @@ class _CuPy(Kind):
 
 
 class _Torch(Kind):
-    has_one_stream = True
+    is_quick = True
 
-    def peek(self, array: Array) -> tuple[int, Hashable]:
-        return array.data_ptr(), (
+    def peek(self, array: Array) -> tuple[Any, ...]:
+        pointer = array.data_ptr()
+        return (
+            self,
             array.shape,
             array.stride(),
             array.dtype,
             array.is_cuda,
             array.is_neg(),
+            pointer,
         )
 
     def describe(self, array: Array) -> tuple[Any, ...]:
@@ -189,10 +195,17 @@ class _Torch(Kind):
         return _torch_stream_reader(array.get_device())
 
     def maker(self, model: Array, spec: TensorSpec) -> Maker:
-        shape, strides, dtype = spec.shape, spec.strides, getattr(sys.modules["torch"], spec.dtype)
+        torch = sys.modules["torch"]
+        shape, strides, dtype = spec.shape, spec.strides, getattr(torch, spec.dtype)
+        # What Inductor's code calls, in the releases that have it, takes a third of the time.
+        lean: Any = getattr(sys.modules.get("torch._C._dynamo.guards"), "_empty_strided_cuda", None)
+        plain = lean and torch.Tensor
 
         def make(model: Array) -> tuple[Array, int]:
-            array = model.new_empty_strided(shape, strides, dtype=dtype)
+            if type(model) is plain:
+                array = lean(shape, strides, dtype)
+            else:
+                array = model.new_empty_strided(shape, strides, dtype=dtype)
             return array, array.data_ptr()
 
         return make
@@ -213,13 +226,13 @@ class _Jax(Kind):
     must_finish = True
     is_immutable = True
 
-    def peek(self, array: Array) -> tuple[int, Hashable]:
+    def peek(self, array: Array) -> tuple[Any, ...]:
         devices = array.devices()
         if [device.platform for device in devices] != ["gpu"]:
             raise TypeError(f"a JAX array must be on one GPU, not on {devices}")
         pointer = array.block_until_ready().unsafe_buffer_pointer()
         strides = dlpack.read(dlpack.export(array, DEFAULT_STREAM))[2]
-        return pointer, (array.shape, strides, array.dtype, True)
+        return self, array.shape, strides, array.dtype, True, pointer
 
     def stream(self, array: Array) -> None:
         return None
@@ -237,11 +250,11 @@ class _Jax(Kind):
 class _DLPack(Kind):
     must_finish = True  # the protocol orders only a consumer after its producer
 
-    def peek(self, array: Array) -> tuple[int, Hashable]:
+    def peek(self, array: Array) -> tuple[Any, ...]:
         if not dlpack.is_on_gpu(array):
             raise TypeError(f"this {type(array).__name__} is not in GPU memory")
         pointer, *description = dlpack.read(dlpack.export(array, dlpack.NO_STREAM))
-        return pointer, tuple(description)
+        return self, *description, pointer
 
     def stream(self, array: Array) -> None:
         return None
@@ -317,7 +330,7 @@ def _read_spec(kind: Kind, array: Array, written: bool) -> TensorSpec:
         raise ValueError("it is read-only")
     dtype = dtype_name(dtype, "its type")
     itemsize = DATA_TYPES[dtype].itemsize
-    pointer, _ = kind.peek(array)
+    pointer = kind.peek(array)[-1]
     steps = [step for n, step in zip(shape, strides or (), strict=False) if n > 1]
     if any(offset % itemsize for offset in (pointer, *steps)):
         raise ValueError(f"its elements do not start at multiples of {itemsize} bytes")

@@ -73,6 +73,7 @@ class Site:
         self.handles: dict[Library, Handle] = inherited[0]
         self.executables: Cache[Any, Any] = inherited[1]
         self.shortcuts: Cache[Any, Any] = Cache(2048)
+        self.repeats: Cache[Any, Any] = Cache(2048)
         self.allocation_at = allocation_reader()
         self._no_workspace = Memory(context, 0)
         self._workspaces: Cache[int, Memory] = Cache(64)
@@ -108,6 +109,7 @@ class Site:
 
     def _forget_launches(self) -> None:
         """Prepared launches keep their workspace alive, also one that has been replaced."""
+        self.repeats.clear()
         for shortcut in self.shortcuts.all_values():
             shortcut.launches.clear()
 

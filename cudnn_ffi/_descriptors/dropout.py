@@ -53,7 +53,7 @@ class DropoutDescriptor(Descriptor):
         self._configure("cudnnSetDropoutDescriptor", 0, 0)
         if spec and (kind := kind_of(state)):
             check_state(spec, self._cudnn)
-            pointer, _ = kind.peek(state)
+            pointer = kind.peek(state)[-1]
             check_reachable("state", pointer, spec.nbytes, self._cudnn.context)
             self._draw_from(pointer, spec.nbytes)
 

@@ -99,3 +99,6 @@ class Launches:
         for launch, call, _, _ in self.calls:
             if status := launch():
                 call.fail(status)
+
+    def run_again(self) -> None:
+        self.run(self.values)  # type: ignore[arg-type]

@@ -29,7 +29,9 @@ class Torch:
         return torch.cuda.stream(self.stream)
 
     def capture(self):
-        gc.collect()  # Other tests' PyCUDA arrays would be freed in the capture, and break it.
+        # Other tests' PyCUDA arrays would be freed in the capture, and break it.
+        while gc.collect():
+            pass
         return torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode=self.mode)
 
 

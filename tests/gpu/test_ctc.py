@@ -186,11 +186,14 @@ def test_the_calls_of_cudnn_7():
         plan(logits)
 
 
-def test_one_plan_serves_every_batch_of_host_labels():
-    x, rng = random((70, 4, 6)), np.random.default_rng(0)
-    logits = to_device(x, "float32")
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_one_plan_serves_every_batch_of_host_labels(dtype):
+    """The rounding of a gradient grows with its loss, so only float64 can judge long ones."""
+    steps, sizes = (70, (31, 2, 17, 34, 31, 1)) if dtype == "float64" else (18, (7, 2, 9, 7, 1))
+    x, rng = random((steps, 4, 6), dtype), np.random.default_rng(0)
+    logits = to_device(x, dtype)
     step = cudnn.ctc_loss.plan(logits, [[1]] * 4, training=True).bind(logits)
-    for most in (31, 2, 17, 34, 31, 1):
+    for most in sizes:
         labels = [rng.integers(1, 6, n).tolist() for n in (most, *rng.integers(1, most + 1, 3))]
-        lengths = [int(rng.integers(2 * len(row), 71)) for row in labels]
-        check(step(labels=labels, lengths=lengths), reference(x, labels, lengths))
+        lengths = [int(rng.integers(2 * len(row), steps + 1)) for row in labels]
+        check(step(labels=labels, lengths=lengths), reference(x, labels, lengths), dtype)

@@ -7,6 +7,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import DeviceArray, TensorSpec
+from tests.launches.driver import GLOBAL
 from tests.launches.machine import address_of
 from tests.launches.test_calls import APIS, W, X, Y, arrays_and_workspace, ours, ways_to_call
 
@@ -96,3 +97,16 @@ def test_other_threads_go_on_using_the_default_stream(gpu):
     with cudnn.capture(), ThreadPoolExecutor(1) as pool:
         (launch,) = pool.submit(gpu.launches, cudnn.softmax, x).result()
     assert launch.stream == 0
+
+
+def test_a_capture_that_another_thread_breaks_during_a_call(gpu):
+    def break_it(*arguments):
+        gpu.driver.captures[stream].is_broken = True
+        return cudnn.load().raw.CUDNN_STATUS_BAD_PARAM_STREAM_MISMATCH
+
+    stream, (x,) = gpu.driver.stream(), ours(8)
+    cudnn.softmax(x)
+    gpu.cudnn.faults["cudnnSetStream"] = break_it
+    gpu.driver.cuStreamBeginCapture_v2(stream, GLOBAL)
+    with pytest.raises(cudnn.CaptureError, match="thread_local"):
+        cudnn.softmax(x, stream=stream)
