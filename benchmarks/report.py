@@ -8,6 +8,18 @@ from statistics import geometric_mean
 ROOT = Path(__file__).parent.parent
 RESULTS = json.loads((ROOT / "docs" / "benchmarks.json").read_text())
 HEADLINED = "calls", "layers", "resnet", "attention"
+HEADLINES = {
+    "Host time of `conv(x, w)`, from PyCUDA's pool": "`conv(x, w)`, on PyCUDA",
+    "The same on PyTorch's tensors": "`conv(x, w)`, on PyTorch",
+    "Host time of `conv(x, w, out=y)`, on PyCUDA": "`conv(x, w, out=y)`, on PyCUDA",
+    "Host time of fused bias and ReLU, from PyCUDA's pool": "Fused bias and ReLU, on PyCUDA",
+    "Convolution, ResNet-50's layers": "Convolution",
+    "Convolution + bias + ReLU, ResNet-50's layers": "Convolution + bias + ReLU",
+    "ResNet-50, batch 1": "ResNet-50, batch 1, against compiled",
+    "ResNet-50, batch 32": "ResNet-50, batch 32, against compiled",
+    "Attention, causal, forward": "Attention, causal, forward",
+}
+LIBRARIES = {"PyCUDA": "pycuda", "CuPy": "cupy", "PyTorch": "torch"}
 
 
 def versus(label, times, ours="cudnn_ffi", theirs="pytorch"):
@@ -16,40 +28,55 @@ def versus(label, times, ours="cudnn_ffi", theirs="pytorch"):
 
 def host():
     calls, attention = RESULTS["calls"]["host_us"], RESULTS["attention"]["host_us"]
+    yield versus("Bound call, against bare `cudnnBackendExecute`", calls, "bound", "bare")
+    yield versus("Bound call", calls, "bound")
     for label, ours, theirs in [
-        ("Bound call, against bare `cudnnBackendExecute`", "bound", "bare"),
-        ("Bound call", "bound", "pytorch"),
-        ("`conv(x, w, out=y)`", "one_line", "pytorch"),
-        ("The same on 16 rotating buffers", "one_line_rotating", "pytorch"),
-        ("The same on PyTorch's tensors", "one_line_on_tensors", "pytorch"),
-        ("`conv(x, w)`, result from PyCUDA's pool", "one_line_fresh_pooled", "pytorch"),
-        ("`conv(x, w)`, result from the driver", "one_line_fresh", "pytorch"),
-        ("Convolution + bias + ReLU with `out=`", "one_line_bias_relu", "pytorch_bias_relu"),
+        ("`conv(x, w, out=y)`", "out", "pytorch"),
+        ("`conv(x, w)`", "fresh", "pytorch"),
+        ("Fused bias and ReLU with `out=`", "fused_out", "pytorch_fused"),
+        ("Fused bias and ReLU", "fused_fresh", "pytorch_fused"),
     ]:
-        yield versus(label, calls, ours, theirs)
+        for library in LIBRARIES:
+            yield versus(f"{label}, on {library}", calls, f"{LIBRARIES[library]}_{ours}", theirs)
+    yield versus("`conv(x, w)`, on PyCUDA with no pool", calls, "fresh_from_the_driver")
+    label = "Fused bias and ReLU, on PyCUDA, against separate calls"
+    yield versus(label, calls, "pycuda_fused_fresh", "pytorch_separate")
     for label, ours in [
-        ("plan on PyCUDA arrays", "plan_on_pycuda"),
-        ("plan on PyTorch's tensors", "plan"),
+        ("plan on PyCUDA", "plan_on_pycuda"),
+        ("plan on PyTorch", "plan"),
         ("bound call", "bound"),
     ]:
         yield versus(f"Attention {label}, against cudnn-frontend", attention, ours, "frontend")
 
 
+def changes():
+    calls = RESULTS["calls"]["host_us"]
+    for label, new, same in [
+        ("A new `beta` for `add`", "changing_scalar", "constant_scalar"),
+        ("An address never seen before for `conv`", "unseen_address", "repeated_address"),
+    ]:
+        for library, key in LIBRARIES.items():
+            a, b = calls[f"{key}_{new}"], calls[f"{key}_{same}"]
+            yield f"{label}, on {library}", f"{a:.1f}", f"{b:.1f}", f"{a / b:.2f}x"
+
+
 def layers():
     each = RESULTS["layers"]["layers_us"].values()
-    for label, name in [
-        ("Convolution", "conv"),
-        ("Convolution + bias + ReLU", "conv_bias_relu"),
-        ("Data gradient", "backward_data"),
-        ("Weight gradient", "backward_weights"),
+    for label, name, theirs in [
+        ("Convolution", "conv", "pytorch"),
+        ("Convolution + bias + ReLU", "conv_bias_relu", "pytorch"),
+        ("Convolution + bias + ReLU, against separate calls", "conv_bias_relu", "separate"),
+        ("Data gradient", "backward_data", "pytorch"),
+        ("Weight gradient", "backward_weights", "pytorch"),
     ]:
-        yield label, *(geometric_mean(t[name][n] for t in each) for n in ("cudnn_ffi", "pytorch"))
+        yield label, *(geometric_mean(t[name][n] for t in each) for n in ("cudnn_ffi", theirs))
     strided = [t["backward_data"] for t in each if "folded" in t["backward_data"]]
     means = (geometric_mean(t[name] for t in strided) for name in ("folded", "cudnn_ffi"))
     yield "Strided data gradient with `fold=True`, against direct", *means
     norm = RESULTS["layers"]["batch_norm_us"]
-    yield versus("Batch norm + add + ReLU, tuned", norm)
-    yield versus("Batch norm + add + ReLU, untuned", norm, "untuned")
+    yield versus("Batch norm + add + ReLU, tuned, against compiled", norm, theirs="compiled")
+    yield versus("Batch norm + add + ReLU, untuned, against compiled", norm, "untuned", "compiled")
+    yield versus("Batch norm + add + ReLU, tuned, against separate calls", norm)
 
 
 def resnet():
@@ -154,15 +181,10 @@ def draw(rows, path):
 def main():
     groups = {each.__name__: list(each()) for each in (host, layers, resnet, attention, sequences)}
     groups |= {name: classic(f"{name}_us") for name in ("float32_nchw", "float16_nhwc")}
-    headlines = [
-        ("Host time of `conv(x, w, out=y)`", *groups["host"][2][1:]),
-        ("Host time of convolution + bias + ReLU", *groups["host"][7][1:]),
-        ("Host time of `conv(x, w)` with a fresh, pooled result", *groups["host"][5][1:]),
-        *((f"{label}, ResNet-50's layers", *times) for label, *times in groups["layers"][:2]),
-        *(row for row in groups["resnet"] if "eager" not in row[0]),
-        groups["attention"][-2],
-    ]
+    rows = {label: times for group in groups.values() for label, *times in group}
+    headlines = [(title, *rows[label]) for title, label in HEADLINES.items()]
     blocks = {name: comparison(rows) for name, rows in (groups | {"headlines": headlines}).items()}
+    blocks["changes"] = table(("", "New, µs", "Repeated, µs", "Cost"), changes())
     blocks["starting"] = table(("", "ms"), ((label, f"{ms:,.0f}") for label, ms in starting()))
     for page, names in (("README.md", HEADLINED), ("docs/performance.md", RESULTS)):
         fill(ROOT / page, blocks | {"machine": machines(names)})
