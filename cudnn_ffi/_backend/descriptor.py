@@ -89,10 +89,15 @@ class BackendDescriptor(Descriptor):
             raise ValueError(str(error)) from None
 
     def _destroy_in(self, handle: Handle) -> None:
-        """Leave destruction to the handle's context, and keep the handle alive until then."""
+        """Leave destruction to the handle's context, and keep the handle alive until then.
+
+        A plan shares its compiled code with what it was built from, and the last to go unloads it.
+        """
         self._destroy.detach()
         destroy, pointer = self.library.raw.cudnnBackendDestroyDescriptor, self._handle
         self._destroy = handle.context.adopt(self, lambda: (destroy(pointer), handle))
+        for source in self._children if self.kind != "operationgraph" else ():
+            source._destroy_in(handle)
 
     def _types(self, kind: type) -> tuple[int, str]:
         """The attribute type and the C type for values of a Python type."""

@@ -59,6 +59,11 @@ def _selects_a_constant(offer: Offer) -> bool:
     return any(value.constant is not None for value in operands)
 
 
+def _pools_one_channel_in_3d(offer: Offer) -> bool:
+    x = offer.graph.values[0].spec
+    return offer.graph.has("resample_fwd") and x.ndim == 5 and x.shape[1] == 1
+
+
 def _has_long_row(offer: Offer) -> bool:
     kinds = {node.kind for node in offer.graph.nodes}
     is_pointwise = kinds <= {"operation_pointwise", "operation_reduction"}
@@ -111,6 +116,13 @@ FAULTS = {
         "It is pooled in float32",
         "Wrong values, writes past the result and misaligned addresses on 9.19",
         rules_out=lambda offer: offer.graph.has("resample_fwd") and _has(offer, "bfloat16"),
+    ),
+    "one_channel_volume": Fault(
+        "3-D pooling of one channel in a graph",
+        "It is pooled as the first of three channels",
+        "Misaligned addresses on 8.7.0 and 8.9.7",
+        before=(9, 14),
+        rules_out=_pools_one_channel_in_3d,
     ),
     "pooling_in_1d": Fault(
         "Pooling along one axis in a graph",

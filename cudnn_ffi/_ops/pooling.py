@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -141,6 +142,18 @@ class _Pooling:
             program.call(f"cudnnPooling{direction}", descriptor, 1.0, *sources, 0.0, result)
 
 
+@contextlib.contextmanager
+def _with_sound_channels(program: Program, x: View, y: View) -> Iterator[Sequence[View]]:
+    if x.spec.ndim < 5 or x.shape[1] > 1 or not program.has_fault("one_channel_volume"):
+        yield x, y
+        return
+    wide = [program.scratch((v.shape[0], 3, *v.shape[2:]), v.dtype, "NHWC") for v in (x, y)]
+    program.fill(wide[0], 0)
+    program.copy(x, wide[0].window((0,) * 5, x.shape))
+    yield wide
+    program.copy(wide[1].window((0,) * 5, y.shape), y)
+
+
 @dataclass(frozen=True)
 class Pool(Problem, name="pool"):
     x: TensorSpec
@@ -176,13 +189,15 @@ class Pool(Problem, name="pool"):
         is_line = len(size) == 1 and program.has_fault("pooling_in_1d")
         if is_line:
             size, stride, padding = (1, *size), (1, *stride), (0, *padding)
+        geometry = Geometry(stride, padding, padding, (1,) * len(size), 1)
         widen = BFLOAT16 if program.has_fault("bfloat16_pooling") else ()
         for x, y in pooling.parts(program, [program["x"]], program["y"], widen):
             if is_line:
                 x, y = x.unsqueeze(2), y.unsqueeze(2)
-            graph, geometry = Description(), Geometry(stride, padding, padding, (1,) * len(size), 1)
-            graph.store(graph.pool(mode, graph.tensor(x), size, geometry, y.shape), y)
-            program.execute(graph)
+            with _with_sound_channels(program, x, y) as (x, y):
+                graph = Description()
+                graph.store(graph.pool(mode, graph.tensor(x), size, geometry, y.shape), y)
+                program.execute(graph)
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         x, y = (self.x, outputs["y"]) if self.pooling.mode == "max" else (None, None)

@@ -98,6 +98,8 @@ def test_a_product_plus_an_addend(shape, step):
         ((32, 64, 1024), "float16", 2, "graph"),
         ((2, 8, 6, 6), "bfloat16", 2, "graph"),
         ((7, 1, 1), "bfloat16", 1, "graph"),
+        ((5, 1, 4, 12, 16), "float32", 2, "graph"),
+        ((5, 1, 4, 12, 16), "float16", 2, "graph"),
     ],
     ids=str,
 )

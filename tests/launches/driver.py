@@ -92,6 +92,9 @@ class Driver:
                 graph.is_broken, status = True, CAPTURE_UNSUPPORTED
         return status
 
+    def unload_module(self):
+        self._unsafe_call()
+
     def __getattr__(self, function):
         if function.startswith(("cuMemset", "cuMemcpy")):
             return lambda *arguments: self._transfer(function, *arguments)

@@ -30,6 +30,7 @@ class Shadow:
 
     kind: str
     attributes: dict = field(default_factory=dict)
+    holds_code: bool = False
 
 
 class Recorder:
@@ -127,6 +128,11 @@ class Recorder:
         self._shadows[_number(library, cell[0])] = Shadow(name[8:-11].removeprefix("operation_"))
         return status
 
+    def cudnnBackendDestroyDescriptor(self, library, real, descriptor):
+        if self._shadows.pop(_number(library, descriptor)).holds_code:
+            self.driver.unload_module()
+        return real(descriptor)
+
     def cudnnBackendSetAttribute(self, library, real, descriptor, attribute, kind, count, array):
         ffi, shadow = library.ffi, self._shadows[_number(library, descriptor)]
         name = _enumerator(library, "cudnnBackendAttributeName_t", attribute)[5:]
@@ -144,6 +150,8 @@ class Recorder:
         else:
             values = []
         shadow.attributes[name] = values
+        if name == "execution_plan_engine_config":
+            shadow.holds_code = values[0].holds_code = True
         if shadow.kind in ("engineheur", "execution_plan"):
             self._name_the_device(library, real, descriptor, shadow.kind)
         return 0 if kind_name == "HANDLE" else real(descriptor, attribute, kind, count, array)

@@ -60,6 +60,16 @@ def test_a_first_call_allocates_and_frees_without_breaking_the_capture(gpu):
     assert len(graph.launches) == 2 and gpu.is_allocated(graph.launches)
 
 
+def test_an_engine_may_be_collected_during_another_librarys_capture(gpu):
+    stream, (x, w) = gpu.driver.stream(), ours(X, W)
+    garbage = [cudnn.conv.plan(x, w).next_alternative()]
+    gc.collect()
+    with gpu.foreign_capture(stream) as graph:
+        garbage.clear(), gc.collect()
+        cudnn.softmax(x, stream=stream)
+    assert len(graph.launches) == 1 and not graph.is_broken
+
+
 def test_a_call_joins_the_capture_of_any_of_its_arrays(gpu):
     stream, (x,) = gpu.driver.stream(), ours(8)
     y = gpu.array(TensorSpec(8, "float32"), stream)
