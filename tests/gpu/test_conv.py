@@ -193,6 +193,7 @@ def test_gradients_accumulate(case, dtype, tune, api):
         ((2, 3, 9, 9), (8, 3, 3, 3), {"stride": 2, "padding": 1}),
         ((2, 3, 20, 20), (8, 3, 7, 7), {"stride": 2, "padding": 3}),
         ((2, 8, 10, 12), (6, 8, 1, 1), {"stride": 2}),
+        ((12, 9, 7), (1, 9, 3), {"stride": 3}),  # no window reaches the last element
         ((2, 8, 10, 11), (6, 8, 3, 2), {"stride": 2, "padding": ((0, 2), (1, 0))}),
         CASES["strided"],
         CASES["1d"],
@@ -210,8 +211,9 @@ def test_folded_data_gradient(x_shape, w_shape, geometry, dtype, layout, api):
     )
     dx = cudnn.conv_backward_data(dy, w, x_shape, **keywords)
     assert_close(dx, rx.grad, dtype)
+    dx, old = both(x_shape, dtype, layout)
     cudnn.conv_backward_data(dy, w, x_shape, accumulate=True, out=dx, **keywords)
-    assert_close(dx, 2 * rx.grad, dtype)
+    assert_close(dx, old.detach() + rx.grad, dtype)
 
 
 TRANSPOSED = {

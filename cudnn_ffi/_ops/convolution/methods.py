@@ -18,13 +18,16 @@ from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.spec import TensorSpec, like
 
 
+def _add_to_result(method: Method, program: Program, job: Job, layout: str) -> None:
+    addend = program.scratch(job.result.shape, job.result.dtype, layout)
+    method(program, job.writing_to(addend)._replace(accumulate=False), layout)
+    program.copy(addend, job.result, beta=1.0)
+
+
 def in_graph(program: Program, job: Job, layout: str) -> None:
     """The whole job as one graph."""
     if job.accumulate:  # apart, for the fault "ignored_beta"
-        addend = program.scratch(job.result.shape, job.result.dtype, layout)
-        in_graph(program, job.writing_to(addend)._replace(accumulate=False), layout)
-        program.copy(addend, job.result, beta=1.0)
-        return
+        return _add_to_result(in_graph, program, job, layout)
     graph, result = Description(), job.result
     values = {name: graph.tensor(getattr(job, name)) for name in "xwy" if name != job.result_name}
     convolved = graph.virtual(like(result.spec, dtype=compute_dtype(result.dtype)))
@@ -175,6 +178,8 @@ def folding(method: Method) -> Method:
     """A data gradient as cuDNN's folded pipeline, with `method` for the convolution inside it."""
 
     def folded(program: Program, job: Job, layout: str) -> None:
+        if job.accumulate:  # folding the old values would lose those that no window reaches
+            return _add_to_result(folded, program, job, layout)
         library = program.library
         parts = folded_backward_data_descriptors(
             describe(library, job.w, as_filter=True),  # type: ignore[arg-type]
@@ -189,8 +194,6 @@ def folding(method: Method) -> Method:
         )
         program.call("cudnnTransformFilter", parts.filter_fold, 1.0, job.w, 0.0, w)
         program.call("cudnnTransformTensorEx", parts.diff_pad, 1.0, job.y, 0.0, dy)
-        if job.accumulate:
-            program.call("cudnnTransformTensorEx", parts.grad_fold, 1.0, job.x, 0.0, dx)
         method(
             program, job._replace(geometry=parts.folded_conv._geometry(), x=dx, w=w, y=dy), layout
         )
