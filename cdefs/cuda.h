@@ -3,8 +3,10 @@
 typedef uintptr_t CUcontext;
 typedef uintptr_t CUdeviceptr;
 typedef uintptr_t CUevent;
+typedef uintptr_t CUfunction;
 typedef uintptr_t CUgraph;
 typedef uintptr_t CUgraphExec;
+typedef uintptr_t CUmodule;
 typedef uintptr_t CUstream;
 typedef uintptr_t CUuserObject;
 
@@ -41,6 +43,11 @@ int cuMemsetD16Async(CUdeviceptr, unsigned short, size_t, CUstream);
 int cuMemsetD32Async(CUdeviceptr, unsigned int, size_t, CUstream);
 int cuMemsetD2D8Async(CUdeviceptr, size_t, unsigned char, size_t, size_t, CUstream);
 int cuPointerGetAttributes(unsigned int, int *, void **, CUdeviceptr);
+
+int cuModuleLoadData(CUmodule *, const char *);
+int cuModuleGetFunction(CUfunction *, CUmodule, const char *);
+int cuLaunchKernel(CUfunction, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int,
+                   unsigned int, unsigned int, CUstream, void **, void **);
 
 int cuStreamCreate(CUstream *, unsigned int);
 int cuStreamDestroy_v2(CUstream);

@@ -40,10 +40,19 @@ _EXPORTS = {
     "_ops.convolution.transposed": (
         "conv_transpose conv_transpose_backward_data conv_transpose_backward_weights"
     ),
+    "_ops.cross_entropy": "cross_entropy cross_entropy_backward",
     "_ops.matmul.operations": "matmul matmul_backward",
+    "_ops.movement.cast": "cast",
+    "_ops.movement.concatenate": "concatenate concatenate_backward",
+    "_ops.movement.pad": "pad pad_backward",
+    "_ops.movement.resize": "adaptive_avg_pool adaptive_avg_pool_backward resize resize_backward",
     "_ops.movement.sampling": "affine_grid affine_grid_backward grid_sample grid_sample_backward",
-    "_ops.movement.transform": "transform",
+    "_ops.movement.take": "take take_backward",
+    "_ops.movement.transform": "transform transform_backward",
     "_ops.normalization.batch.operations": "batch_norm batch_norm_backward",
+    "_ops.normalization.group": (
+        "group_norm group_norm_backward instance_norm instance_norm_backward"
+    ),
     "_ops.normalization.layer": "layer_norm layer_norm_backward rms_norm rms_norm_backward",
     "_ops.normalization.local": (
         "divisive_norm divisive_norm_backward local_response_norm local_response_norm_backward"
@@ -52,6 +61,7 @@ _EXPORTS = {
     "_ops.pointwise.activations": "activation activation_backward",
     "_ops.pointwise.arithmetic": "add fill op_tensor op_tensor_backward scale",
     "_ops.pointwise.dropout": "dropout dropout_backward",
+    "_ops.pointwise.prelu": "prelu prelu_backward",
     "_ops.pooling": "avg_pool avg_pool_backward max_pool max_pool_backward",
     "_ops.reduction": "reduce reduce_backward",
     "_ops.sequences.ctc": "ctc_loss ctc_loss_backward",

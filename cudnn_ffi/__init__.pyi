@@ -57,7 +57,7 @@ from ._loader import load as load
 from ._backend.target import record_device as record_device
 from ._cuda.device_array import to_device as to_device
 
-__all__ = ['enums', 'ActivationDescriptor', 'AllocFailedError', 'BackendDescriptor', 'BadParamError', 'BoundCall', 'CTCLossDescriptor', 'CaptureError', 'ConvolutionDescriptor', 'CudnnError', 'DeviceArray', 'DeviceRecord', 'DriverError', 'DropoutDescriptor', 'ExecutionFailedError', 'FeatureUnavailableError', 'FilterDescriptor', 'FoldedDescriptors', 'Graph', 'GraphTensor', 'Installation', 'InternalError', 'LRNDescriptor', 'Library', 'LibraryLoadError', 'LibraryNotFoundError', 'NoDeviceError', 'NotInitializedError', 'NotSupportedError', 'OpTensorDescriptor', 'Plan', 'PoolingDescriptor', 'RNN', 'RNNDataDescriptor', 'RNNDescriptor', 'Recording', 'ReduceTensorDescriptor', 'SpatialTransformerDescriptor', 'StatusError', 'TensorDescriptor', 'TensorSpec', 'TensorTransformDescriptor', 'Version', 'activation', 'activation_backward', 'add', 'affine_grid', 'affine_grid_backward', 'attention', 'attention_backward', 'avg_pool', 'avg_pool_backward', 'batch_norm', 'batch_norm_backward', 'capture', 'conv', 'conv_backward_bias', 'conv_backward_data', 'conv_backward_weights', 'conv_transpose', 'conv_transpose_backward_data', 'conv_transpose_backward_weights', 'ctc_loss', 'ctc_loss_backward', 'divisive_norm', 'divisive_norm_backward', 'dropout', 'dropout_backward', 'dropout_state', 'fill', 'folded_backward_data_descriptors', 'grid_sample', 'grid_sample_backward', 'installations', 'layer_norm', 'layer_norm_backward', 'load', 'local_response_norm', 'local_response_norm_backward', 'log_softmax', 'log_softmax_backward', 'matmul', 'matmul_backward', 'max_pool', 'max_pool_backward', 'op_tensor', 'op_tensor_backward', 'record_device', 'reduce', 'reduce_backward', 'rms_norm', 'rms_norm_backward', 'rnn', 'rnn_backward', 'scale', 'softmax', 'softmax_backward', 'to_device', 'transform']
+__all__ = ['enums', 'ActivationDescriptor', 'AllocFailedError', 'BackendDescriptor', 'BadParamError', 'BoundCall', 'CTCLossDescriptor', 'CaptureError', 'ConvolutionDescriptor', 'CudnnError', 'DeviceArray', 'DeviceRecord', 'DriverError', 'DropoutDescriptor', 'ExecutionFailedError', 'FeatureUnavailableError', 'FilterDescriptor', 'FoldedDescriptors', 'Graph', 'GraphTensor', 'Installation', 'InternalError', 'LRNDescriptor', 'Library', 'LibraryLoadError', 'LibraryNotFoundError', 'NoDeviceError', 'NotInitializedError', 'NotSupportedError', 'OpTensorDescriptor', 'Plan', 'PoolingDescriptor', 'RNN', 'RNNDataDescriptor', 'RNNDescriptor', 'Recording', 'ReduceTensorDescriptor', 'SpatialTransformerDescriptor', 'StatusError', 'TensorDescriptor', 'TensorSpec', 'TensorTransformDescriptor', 'Version', 'activation', 'activation_backward', 'adaptive_avg_pool', 'adaptive_avg_pool_backward', 'add', 'affine_grid', 'affine_grid_backward', 'attention', 'attention_backward', 'avg_pool', 'avg_pool_backward', 'batch_norm', 'batch_norm_backward', 'capture', 'cast', 'concatenate', 'concatenate_backward', 'conv', 'conv_backward_bias', 'conv_backward_data', 'conv_backward_weights', 'conv_transpose', 'conv_transpose_backward_data', 'conv_transpose_backward_weights', 'cross_entropy', 'cross_entropy_backward', 'ctc_loss', 'ctc_loss_backward', 'divisive_norm', 'divisive_norm_backward', 'dropout', 'dropout_backward', 'dropout_state', 'fill', 'folded_backward_data_descriptors', 'grid_sample', 'grid_sample_backward', 'group_norm', 'group_norm_backward', 'installations', 'instance_norm', 'instance_norm_backward', 'layer_norm', 'layer_norm_backward', 'load', 'local_response_norm', 'local_response_norm_backward', 'log_softmax', 'log_softmax_backward', 'matmul', 'matmul_backward', 'max_pool', 'max_pool_backward', 'op_tensor', 'op_tensor_backward', 'pad', 'pad_backward', 'prelu', 'prelu_backward', 'record_device', 'reduce', 'reduce_backward', 'resize', 'resize_backward', 'rms_norm', 'rms_norm_backward', 'rnn', 'rnn_backward', 'scale', 'softmax', 'softmax_backward', 'take', 'take_backward', 'to_device', 'transform', 'transform_backward']
 _A = TypeVar("_A")  # the type of the first input, which the results have too
 
 class _OnePlan(Plan):
@@ -173,6 +173,17 @@ class _DxDscaleDbiasDresidualPlan(Plan):
     @overload
     def __call__(self, /, **kwargs: Any) -> _DxDscaleDbiasDresidual[Any]: ...
 
+class _DxDscaleMaybeDbiasMaybe(tuple[_A, ...]):
+    dx: _A
+    dscale: _A
+    dbias: _A
+
+class _DxDscaleMaybeDbiasMaybePlan(Plan):
+    @overload  # type: ignore[override]
+    def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DxDscaleMaybeDbiasMaybe[_A]: ...
+    @overload
+    def __call__(self, /, **kwargs: Any) -> _DxDscaleMaybeDbiasMaybe[Any]: ...
+
 class _DxDwDhxDcxMaybe(tuple[_A, ...]):
     dx: _A
     dw: _A
@@ -184,6 +195,16 @@ class _DxDwDhxDcxMaybePlan(Plan):
     def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DxDwDhxDcxMaybe[_A]: ...
     @overload
     def __call__(self, /, **kwargs: Any) -> _DxDwDhxDcxMaybe[Any]: ...
+
+class _DxDweight(NamedTuple, Generic[_A]):
+    dx: _A
+    dweight: _A
+
+class _DxDweightPlan(Plan):
+    @overload  # type: ignore[override]
+    def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DxDweight[_A]: ...
+    @overload
+    def __call__(self, /, **kwargs: Any) -> _DxDweight[Any]: ...
 
 class _YGradient(NamedTuple, Generic[_A]):
     y: _A
@@ -282,18 +303,32 @@ class _YReservePlan(Plan):
     def __call__(self, /, **kwargs: Any) -> _YReserve[Any]: ...
 
 class _activation:
-    def __call__(self, x: _A, mode: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu', 'clipped_relu'], *, coefficient: float | None = None, **keywords: Unpack[Keywords]) -> _A:
-        """Apply "relu", "clipped_relu", "sigmoid", "tanh", "elu", "swish" or "gelu" to each element.
+    def __call__(self, x: _A, mode: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu', 'clipped_relu', 'leaky_relu', 'softplus', 'hardsigmoid', 'hardswish', 'mish', 'gelu_tanh'], *, coefficient: float | None = None, **keywords: Unpack[Keywords]) -> _A:
+        """Apply a function to each element: "relu", "leaky_relu", "clipped_relu", "sigmoid", "tanh",
+        "elu", "swish" or "silu", "gelu", "gelu_tanh", "softplus", "mish", "hardsigmoid" or "hardswish".
 
-        `coefficient` is the ceiling of "clipped_relu" (6), alpha of "elu" (1) or beta of "swish" (1)."""
-    def plan(self, x: Any, mode: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu', 'clipped_relu'], *, coefficient: float | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+        `coefficient` is the slope of "leaky_relu" (0.01), the ceiling of "clipped_relu" (6), alpha of
+        "elu" (1), or beta of "swish" or "softplus" (1)."""
+    def plan(self, x: Any, mode: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu', 'clipped_relu', 'leaky_relu', 'softplus', 'hardsigmoid', 'hardswish', 'mish', 'gelu_tanh'], *, coefficient: float | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 activation: _activation
 
 class _activation_backward:
-    def __call__(self, dy: _A, x: Any, y: Any, mode: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu', 'clipped_relu'], *, coefficient: float | None = None, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, dy: _A, x: Any, y: Any, mode: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu', 'clipped_relu', 'leaky_relu', 'softplus', 'hardsigmoid', 'hardswish', 'mish', 'gelu_tanh'], *, coefficient: float | None = None, **keywords: Unpack[Keywords]) -> _A:
         """The gradient of `activation`, whose result was `y`."""
-    def plan(self, dy: Any, x: Any, y: Any, mode: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu', 'clipped_relu'], *, coefficient: float | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, dy: Any, x: Any, y: Any, mode: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu', 'clipped_relu', 'leaky_relu', 'softplus', 'hardsigmoid', 'hardswish', 'mish', 'gelu_tanh'], *, coefficient: float | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 activation_backward: _activation_backward
+
+class _adaptive_avg_pool:
+    def __call__(self, x: _A, size: int | Sequence[int], **keywords: Unpack[Keywords]) -> _A:
+        """The means of windows that cover `x` (N, C, spatial), as many as give the spatial `size`."""
+    def plan(self, x: Any, size: int | Sequence[int], **keywords: Unpack[Keywords]) -> _OnePlan: ...
+adaptive_avg_pool: _adaptive_avg_pool
+
+class _adaptive_avg_pool_backward:
+    def __call__(self, dy: _A, x_shape: int | Sequence[int], **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `adaptive_avg_pool`."""
+    def plan(self, dy: Any, x_shape: int | Sequence[int], **keywords: Unpack[Keywords]) -> _OnePlan: ...
+adaptive_avg_pool_backward: _adaptive_avg_pool_backward
 
 class _add:
     def __call__(self, a: _A, b: Any, *, alpha: float | GpuScalar = 1.0, beta: float | GpuScalar = 1.0, **keywords: Unpack[Keywords]) -> _A:
@@ -368,7 +403,7 @@ avg_pool_backward: _avg_pool_backward
 
 class _batch_norm:
     @overload
-    def __call__(self, x: _A, scale: Any, bias: Any, running_mean: Any = None, running_var: Any = None, *, training: Literal[False] = False, momentum: float | GpuScalar = 0.1, eps: float | GpuScalar = 1e-05, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, x: _A, scale: Any, bias: Any, running_mean: Any = None, running_var: Any = None, *, training: Literal[False] = False, momentum: float | GpuScalar = 0.1, eps: float | GpuScalar = 1e-05, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _A:
         """activation((x - mean) / sqrt(var + eps) * scale + bias + residual).
 
         `scale`, `bias` and the running statistics are float32 (float64 for float64 data), and have
@@ -376,15 +411,15 @@ class _batch_norm:
         are used, the running ones are updated in place as in PyTorch, and the result is
         (y, mean, inv_std, reserve), which `batch_norm_backward` takes in that order."""
     @overload
-    def __call__(self, x: _A, scale: Any, bias: Any, running_mean: Any = None, running_var: Any = None, *, training: Literal[True], momentum: float | GpuScalar = 0.1, eps: float | GpuScalar = 1e-05, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _YMeanInvStdReserve[_A]: ...
+    def __call__(self, x: _A, scale: Any, bias: Any, running_mean: Any = None, running_var: Any = None, *, training: Literal[True], momentum: float | GpuScalar = 0.1, eps: float | GpuScalar = 1e-05, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _YMeanInvStdReserve[_A]: ...
     @overload
-    def __call__(self, x: Any, scale: Any, bias: Any, running_mean: Any = None, running_var: Any = None, *, training: bool, momentum: float | GpuScalar = 0.1, eps: float | GpuScalar = 1e-05, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> Any: ...
+    def __call__(self, x: Any, scale: Any, bias: Any, running_mean: Any = None, running_var: Any = None, *, training: bool, momentum: float | GpuScalar = 0.1, eps: float | GpuScalar = 1e-05, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> Any: ...
     @overload
-    def plan(self, x: Any, scale: Any, bias: Any, running_mean: Any = None, running_var: Any = None, *, training: Literal[False] = False, momentum: float | GpuScalar = 0.1, eps: float | GpuScalar = 1e-05, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, x: Any, scale: Any, bias: Any, running_mean: Any = None, running_var: Any = None, *, training: Literal[False] = False, momentum: float | GpuScalar = 0.1, eps: float | GpuScalar = 1e-05, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
     @overload
-    def plan(self, x: Any, scale: Any, bias: Any, running_mean: Any = None, running_var: Any = None, *, training: Literal[True], momentum: float | GpuScalar = 0.1, eps: float | GpuScalar = 1e-05, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _YMeanInvStdReservePlan: ...
+    def plan(self, x: Any, scale: Any, bias: Any, running_mean: Any = None, running_var: Any = None, *, training: Literal[True], momentum: float | GpuScalar = 0.1, eps: float | GpuScalar = 1e-05, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _YMeanInvStdReservePlan: ...
     @overload
-    def plan(self, x: Any, scale: Any, bias: Any, running_mean: Any = None, running_var: Any = None, *, training: bool, momentum: float | GpuScalar = 0.1, eps: float | GpuScalar = 1e-05, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> Plan: ...
+    def plan(self, x: Any, scale: Any, bias: Any, running_mean: Any = None, running_var: Any = None, *, training: bool, momentum: float | GpuScalar = 0.1, eps: float | GpuScalar = 1e-05, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> Plan: ...
 batch_norm: _batch_norm
 
 class _batch_norm_backward:
@@ -406,15 +441,33 @@ class _batch_norm_backward:
     def plan(self, dy: Any, x: Any, scale: Any, bias: Any, y: Any, mean: Any, inv_std: Any, reserve: Any, *, eps: float | GpuScalar = 1e-05, residual_gradient: bool, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, **keywords: Unpack[Keywords]) -> Plan: ...
 batch_norm_backward: _batch_norm_backward
 
+class _cast:
+    def __call__(self, x: _A, dtype: Any, **keywords: Unpack[Keywords]) -> _A:
+        """A copy of `x` in another type. Floats round to nearest, and towards 0 to become integers."""
+    def plan(self, x: Any, dtype: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+cast: _cast
+
+class _concatenate:
+    def __call__(self, arrays: Sequence[_A], axis: int = 0, **keywords: Unpack[Keywords]) -> _A:
+        """Join arrays of one type along `axis`. A plan takes them one by one, as x0, x1 and so on."""
+    def plan(self, arrays: Sequence[Any], axis: int = 0, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+concatenate: _concatenate
+
+class _concatenate_backward:
+    def __call__(self, dy: Any, sizes: int | Sequence[int], axis: int = 0, **keywords: Unpack[Keywords]) -> Any:
+        """The gradients (dx0, dx1, ...) of `concatenate`, whose arrays had `sizes` along `axis`."""
+    def plan(self, dy: Any, sizes: int | Sequence[int], axis: int = 0, **keywords: Unpack[Keywords]) -> Plan: ...
+concatenate_backward: _concatenate_backward
+
 class _conv:
-    def __call__(self, x: _A, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, x: _A, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _A:
         """activation(x * w + bias + residual), a cross-correlation in 1, 2 or 3 dimensions.
 
         `x` is (N, C, *spatial), `w` is (K, C / groups, *window) and `bias` is (K,). `padding` is a
         number, one number or (before, after) pair for each axis, "valid", or "same", which gives
         ceil(size / stride) outputs. `activation` is "relu", "sigmoid", "tanh", "elu", "swish" or
         "gelu"."""
-    def plan(self, x: Any, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, x: Any, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 conv: _conv
 
 class _conv_backward_bias:
@@ -451,12 +504,12 @@ class _conv_backward_weights:
 conv_backward_weights: _conv_backward_weights
 
 class _conv_transpose:
-    def __call__(self, x: _A, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, x: _A, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _A:
         """A transposed convolution in 1, 2 or 3 dimensions, with the epilogue of `conv`.
 
         `x` is (N, C, *spatial), `w` is (C, K / groups, *window) and `bias` is (K,). `padding` is taken
         off the output's edges, and `output_padding` is added to its end."""
-    def plan(self, x: Any, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, x: Any, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 conv_transpose: _conv_transpose
 
 class _conv_transpose_backward_data:
@@ -480,6 +533,21 @@ class _conv_transpose_backward_weights:
     @overload
     def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: bool, **keywords: Unpack[Keywords]) -> Plan: ...
 conv_transpose_backward_weights: _conv_transpose_backward_weights
+
+class _cross_entropy:
+    def __call__(self, logits: _A, labels: Any, *, ignore_index: int = -100, reduction: Literal['mean', 'sum', 'none'] = 'mean', **keywords: Unpack[Keywords]) -> _A:
+        """-log_softmax(logits) at each label, for `logits` (N, classes, ...) and `labels` (N, ...).
+
+        The loss is float32, or float64 if the logits are. Labels that equal `ignore_index` do not
+        count, and any other that is no class gives NaN."""
+    def plan(self, logits: Any, labels: Any, *, ignore_index: int = -100, reduction: Literal['mean', 'sum', 'none'] = 'mean', **keywords: Unpack[Keywords]) -> _OnePlan: ...
+cross_entropy: _cross_entropy
+
+class _cross_entropy_backward:
+    def __call__(self, dloss: _A, logits: Any, labels: Any, *, ignore_index: int = -100, reduction: Literal['mean', 'sum', 'none'] = 'mean', **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `cross_entropy` with respect to the logits."""
+    def plan(self, dloss: Any, logits: Any, labels: Any, *, ignore_index: int = -100, reduction: Literal['mean', 'sum', 'none'] = 'mean', **keywords: Unpack[Keywords]) -> _OnePlan: ...
+cross_entropy_backward: _cross_entropy_backward
 
 class _ctc_loss:
     @overload
@@ -553,7 +621,8 @@ class _grid_sample:
     def __call__(self, x: _A, grid: Any, **keywords: Unpack[Keywords]) -> _A:
         """Interpolate `x` bilinearly at the (x, y) points of `grid`, taking it as zero outside.
 
-        -1 and 1 are the centres of the corner pixels, as with PyTorch's `align_corners=True`."""
+        -1 and 1 are the centres of the corner pixels, as with PyTorch's `align_corners=True`.
+        Give 16-bit images a float32 grid: their own type cannot tell the pixels of a large one apart."""
     def plan(self, x: Any, grid: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 grid_sample: _grid_sample
 
@@ -563,23 +632,70 @@ class _grid_sample_backward:
     def plan(self, dy: Any, x: Any, grid: Any, **keywords: Unpack[Keywords]) -> _DxDgridPlan: ...
 grid_sample_backward: _grid_sample_backward
 
+class _group_norm:
+    @overload
+    def __call__(self, x: _A, groups: int, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _A:
+        """activation((x - mean) / sqrt(var + eps) * scale + bias), for `x` (N, C, ...).
+
+        Each item has statistics for each of `groups` runs of channels. `scale` and `bias` are (C,). In
+        `training` the result is (y, mean, inv_std), and `group_norm_backward` takes the last two."""
+    @overload
+    def __call__(self, x: _A, groups: int, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YMeanInvStd[_A]: ...
+    @overload
+    def __call__(self, x: Any, groups: int, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Any: ...
+    @overload
+    def plan(self, x: Any, groups: int, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    @overload
+    def plan(self, x: Any, groups: int, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YMeanInvStdPlan: ...
+    @overload
+    def plan(self, x: Any, groups: int, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Plan: ...
+group_norm: _group_norm
+
+class _group_norm_backward:
+    def __call__(self, dy: _A, x: Any, groups: int, mean: Any, inv_std: Any, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DxDscaleMaybeDbiasMaybe[_A]:
+        """The gradients of `group_norm`: dx, then dscale and dbias for those that it had."""
+    def plan(self, dy: Any, x: Any, groups: int, mean: Any, inv_std: Any, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DxDscaleMaybeDbiasMaybePlan: ...
+group_norm_backward: _group_norm_backward
+
+class _instance_norm:
+    @overload
+    def __call__(self, x: _A, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _A:
+        """`group_norm` with a group for each channel."""
+    @overload
+    def __call__(self, x: _A, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YMeanInvStd[_A]: ...
+    @overload
+    def __call__(self, x: Any, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Any: ...
+    @overload
+    def plan(self, x: Any, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    @overload
+    def plan(self, x: Any, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YMeanInvStdPlan: ...
+    @overload
+    def plan(self, x: Any, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Plan: ...
+instance_norm: _instance_norm
+
+class _instance_norm_backward:
+    def __call__(self, dy: _A, x: Any, mean: Any, inv_std: Any, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DxDscaleMaybeDbiasMaybe[_A]:
+        """The gradients of `instance_norm`: dx, then dscale and dbias for those that it had."""
+    def plan(self, dy: Any, x: Any, mean: Any, inv_std: Any, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DxDscaleMaybeDbiasMaybePlan: ...
+instance_norm_backward: _instance_norm_backward
+
 class _layer_norm:
     @overload
-    def __call__(self, x: _A, scale: Any, bias: Any, *, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, x: _A, scale: Any, bias: Any = None, *, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _A:
         """(x - mean) / sqrt(var + eps) * scale + bias, over the last axes of `x`: those of `scale`.
 
         `scale` and `bias` are float32 or of the type of `x`. In `training` the result is
         (y, mean, inv_std), and `layer_norm_backward` takes the last two."""
     @overload
-    def __call__(self, x: _A, scale: Any, bias: Any, *, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YMeanInvStd[_A]: ...
+    def __call__(self, x: _A, scale: Any, bias: Any = None, *, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YMeanInvStd[_A]: ...
     @overload
-    def __call__(self, x: Any, scale: Any, bias: Any, *, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Any: ...
+    def __call__(self, x: Any, scale: Any, bias: Any = None, *, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Any: ...
     @overload
-    def plan(self, x: Any, scale: Any, bias: Any, *, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, x: Any, scale: Any, bias: Any = None, *, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _OnePlan: ...
     @overload
-    def plan(self, x: Any, scale: Any, bias: Any, *, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YMeanInvStdPlan: ...
+    def plan(self, x: Any, scale: Any, bias: Any = None, *, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YMeanInvStdPlan: ...
     @overload
-    def plan(self, x: Any, scale: Any, bias: Any, *, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Plan: ...
+    def plan(self, x: Any, scale: Any, bias: Any = None, *, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Plan: ...
 layer_norm: _layer_norm
 
 class _layer_norm_backward:
@@ -615,25 +731,25 @@ class _log_softmax_backward:
 log_softmax_backward: _log_softmax_backward
 
 class _matmul:
-    def __call__(self, a: _A, b: Any, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, a: _A, b: Any, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _A:
         """activation(a @ b + bias), for `a` (..., m, k), `b` (..., k, n) and `bias` (n,).
 
         The leading axes broadcast as in NumPy. A transposed view is used without a copy."""
-    def plan(self, a: Any, b: Any, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, a: Any, b: Any, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 matmul: _matmul
 
 class _matmul_backward:
     @overload
-    def __call__(self, dy: _A, a: Any, b: Any, bias: None = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DaDb[_A]:
+    def __call__(self, dy: _A, a: Any, b: Any, bias: None = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DaDb[_A]:
         """The gradients (da, db) of `matmul`, then dbias if there is a `bias`.
 
         With an `activation`, the product is computed once more."""
     @overload
-    def __call__(self, dy: _A, a: Any, b: Any, bias: object, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DaDbDbias[_A]: ...
+    def __call__(self, dy: _A, a: Any, b: Any, bias: object, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DaDbDbias[_A]: ...
     @overload
-    def plan(self, dy: Any, a: Any, b: Any, bias: None = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DaDbPlan: ...
+    def plan(self, dy: Any, a: Any, b: Any, bias: None = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DaDbPlan: ...
     @overload
-    def plan(self, dy: Any, a: Any, b: Any, bias: object, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DaDbDbiasPlan: ...
+    def plan(self, dy: Any, a: Any, b: Any, bias: object, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DaDbDbiasPlan: ...
 matmul_backward: _matmul_backward
 
 class _max_pool:
@@ -672,23 +788,51 @@ class _op_tensor_backward:
     def plan(self, dy: Any, a: Any, b: object, *, op: Literal['add', 'mul', 'min', 'max', 'sqrt', 'not'], alpha: float | GpuScalar = 1.0, beta: float | GpuScalar = 1.0, **keywords: Unpack[Keywords]) -> _DaDbPlan: ...
 op_tensor_backward: _op_tensor_backward
 
+class _pad:
+    def __call__(self, x: _A, padding: Sequence[int | Sequence[int]], mode: Literal['constant', 'reflect', 'replicate', 'circular'] = 'constant', *, value: float | GpuScalar = 0.0, **keywords: Unpack[Keywords]) -> _A:
+        """Pad the last axes of `x`, each by a pair (before, after). The pairs are in axis order.
+
+        `mode` is "constant", which pads with `value` and crops where negative, "reflect", "replicate"
+        or "circular"."""
+    def plan(self, x: Any, padding: Sequence[int | Sequence[int]], mode: Literal['constant', 'reflect', 'replicate', 'circular'] = 'constant', *, value: float | GpuScalar = 0.0, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+pad: _pad
+
+class _pad_backward:
+    def __call__(self, dy: _A, padding: Sequence[int | Sequence[int]], mode: Literal['constant', 'reflect', 'replicate', 'circular'] = 'constant', **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `pad`."""
+    def plan(self, dy: Any, padding: Sequence[int | Sequence[int]], mode: Literal['constant', 'reflect', 'replicate', 'circular'] = 'constant', **keywords: Unpack[Keywords]) -> _OnePlan: ...
+pad_backward: _pad_backward
+
+class _prelu:
+    def __call__(self, x: _A, weight: Any, **keywords: Unpack[Keywords]) -> _A:
+        """x where it is positive, else weight * x. `weight` is (1,), or (C,) for `x` (N, C, ...)."""
+    def plan(self, x: Any, weight: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+prelu: _prelu
+
+class _prelu_backward:
+    def __call__(self, dy: _A, x: Any, weight: Any, **keywords: Unpack[Keywords]) -> _DxDweight[_A]:
+        """The gradients (dx, dweight) of `prelu`."""
+    def plan(self, dy: Any, x: Any, weight: Any, **keywords: Unpack[Keywords]) -> _DxDweightPlan: ...
+prelu_backward: _prelu_backward
+
 class _reduce:
     @overload
-    def __call__(self, x: _A, op: Literal['sum', 'mean', 'min', 'max', 'absmax', 'norm1', 'norm2', 'prod', 'prod_nonzero'], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, indices: Literal[False] = False, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, x: _A, op: Literal['sum', 'mean', 'min', 'max', 'absmax', 'norm1', 'norm2', 'prod', 'prod_nonzero'], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, indices: Literal[False] = False, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _A:
         """Reduce over `axis`: one, several, or by default all.
 
         `op` is "sum", "mean", "prod", "prod_nonzero", "min", "max", "absmax", "norm1" or "norm2". With
-        `indices`, the result is (y, indices): int32 positions within the reduced axes, in C order."""
+        `indices`, the result is (y, indices): int32 positions within the reduced axes, in C order.
+        With `out_dtype="float32"`, the result of 16-bit data is not rounded to its type."""
     @overload
-    def __call__(self, x: _A, op: Literal['sum', 'mean', 'min', 'max', 'absmax', 'norm1', 'norm2', 'prod', 'prod_nonzero'], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, indices: Literal[True], **keywords: Unpack[Keywords]) -> _YIndices[_A]: ...
+    def __call__(self, x: _A, op: Literal['sum', 'mean', 'min', 'max', 'absmax', 'norm1', 'norm2', 'prod', 'prod_nonzero'], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, indices: Literal[True], out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _YIndices[_A]: ...
     @overload
-    def __call__(self, x: Any, op: Literal['sum', 'mean', 'min', 'max', 'absmax', 'norm1', 'norm2', 'prod', 'prod_nonzero'], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, indices: bool, **keywords: Unpack[Keywords]) -> Any: ...
+    def __call__(self, x: Any, op: Literal['sum', 'mean', 'min', 'max', 'absmax', 'norm1', 'norm2', 'prod', 'prod_nonzero'], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, indices: bool, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> Any: ...
     @overload
-    def plan(self, x: Any, op: Literal['sum', 'mean', 'min', 'max', 'absmax', 'norm1', 'norm2', 'prod', 'prod_nonzero'], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, indices: Literal[False] = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, x: Any, op: Literal['sum', 'mean', 'min', 'max', 'absmax', 'norm1', 'norm2', 'prod', 'prod_nonzero'], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, indices: Literal[False] = False, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
     @overload
-    def plan(self, x: Any, op: Literal['sum', 'mean', 'min', 'max', 'absmax', 'norm1', 'norm2', 'prod', 'prod_nonzero'], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, indices: Literal[True], **keywords: Unpack[Keywords]) -> _YIndicesPlan: ...
+    def plan(self, x: Any, op: Literal['sum', 'mean', 'min', 'max', 'absmax', 'norm1', 'norm2', 'prod', 'prod_nonzero'], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, indices: Literal[True], out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _YIndicesPlan: ...
     @overload
-    def plan(self, x: Any, op: Literal['sum', 'mean', 'min', 'max', 'absmax', 'norm1', 'norm2', 'prod', 'prod_nonzero'], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, indices: bool, **keywords: Unpack[Keywords]) -> Plan: ...
+    def plan(self, x: Any, op: Literal['sum', 'mean', 'min', 'max', 'absmax', 'norm1', 'norm2', 'prod', 'prod_nonzero'], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, indices: bool, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> Plan: ...
 reduce: _reduce
 
 class _reduce_backward:
@@ -698,6 +842,20 @@ class _reduce_backward:
         Elements that tie for a minimum or maximum share its gradient evenly."""
     def plan(self, dy: Any, x: Any, y: Any, op: Literal['sum', 'mean', 'min', 'max', 'absmax', 'norm1', 'norm2'], axis: int | Sequence[int] | None = None, *, keepdims: bool = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 reduce_backward: _reduce_backward
+
+class _resize:
+    def __call__(self, x: _A, size: int | Sequence[int], mode: Literal['nearest', 'linear', 'bilinear', 'trilinear'] = 'nearest', *, align_corners: bool = False, **keywords: Unpack[Keywords]) -> _A:
+        """Interpolate `x` (N, C, spatial) to a spatial `size`, as PyTorch's `interpolate` does.
+
+        "linear", "bilinear" and "trilinear" all mean linear along each spatial axis."""
+    def plan(self, x: Any, size: int | Sequence[int], mode: Literal['nearest', 'linear', 'bilinear', 'trilinear'] = 'nearest', *, align_corners: bool = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+resize: _resize
+
+class _resize_backward:
+    def __call__(self, dy: _A, x_shape: int | Sequence[int], mode: Literal['nearest', 'linear', 'bilinear', 'trilinear'] = 'nearest', *, align_corners: bool = False, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `resize`."""
+    def plan(self, dy: Any, x_shape: int | Sequence[int], mode: Literal['nearest', 'linear', 'bilinear', 'trilinear'] = 'nearest', *, align_corners: bool = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+resize_backward: _resize_backward
 
 class _rms_norm:
     @overload
@@ -772,6 +930,20 @@ class _softmax_backward:
     def plan(self, dy: Any, y: Any, axis: int = -1, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 softmax_backward: _softmax_backward
 
+class _take:
+    def __call__(self, x: _A, indices: Any, axis: int = 0, **keywords: Unpack[Keywords]) -> _A:
+        """The slices of `x` along `axis` that `indices` name, as in NumPy.
+
+        A negative index counts from the end. One that is out of range gives NaN, or 0 for integers."""
+    def plan(self, x: Any, indices: Any, axis: int = 0, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+take: _take
+
+class _take_backward:
+    def __call__(self, dy: _A, indices: Any, x_shape: int | Sequence[int], axis: int = 0, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `take`. An index that is out of range adds nothing."""
+    def plan(self, dy: Any, indices: Any, x_shape: int | Sequence[int], axis: int = 0, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+take_backward: _take_backward
+
 class _transform:
     def __call__(self, x: _A, *, layout: Literal['NCHW', 'NCW', 'NCDHW', 'channels_first', 'NHWC', 'NWC', 'NDHWC', 'channels_last', 'NCHW_VECT_C'] | None = None, pad_before: int | Sequence[int] = 0, pad_after: int | Sequence[int] = 0, fold: int | Sequence[int] | None = None, unfold: int | Sequence[int] | None = None, vector: int = 4, vectorized: bool = False, filter: bool = False, alpha: float | GpuScalar = 1.0, beta: float | GpuScalar = 0.0, **keywords: Unpack[Keywords]) -> _A:
         """alpha * (x padded and folded, or unfolded and padded) + beta * out, in `layout`.
@@ -781,3 +953,9 @@ class _transform:
         `vectorized=True` says that `x` is one. `filter=True` uses cuDNN's transform for filters."""
     def plan(self, x: Any, *, layout: Literal['NCHW', 'NCW', 'NCDHW', 'channels_first', 'NHWC', 'NWC', 'NDHWC', 'channels_last', 'NCHW_VECT_C'] | None = None, pad_before: int | Sequence[int] = 0, pad_after: int | Sequence[int] = 0, fold: int | Sequence[int] | None = None, unfold: int | Sequence[int] | None = None, vector: int = 4, vectorized: bool = False, filter: bool = False, alpha: float | GpuScalar = 1.0, beta: float | GpuScalar = 0.0, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 transform: _transform
+
+class _transform_backward:
+    def __call__(self, dy: _A, x_shape: int | Sequence[int], *, layout: Literal['NCHW', 'NCW', 'NCDHW', 'channels_first', 'NHWC', 'NWC', 'NDHWC', 'channels_last', 'NCHW_VECT_C'] | None = None, pad_before: int | Sequence[int] = 0, pad_after: int | Sequence[int] = 0, fold: int | Sequence[int] | None = None, unfold: int | Sequence[int] | None = None, vector: int = 4, vectorized: bool = False, filter: bool = False, alpha: float | GpuScalar = 1.0, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `transform` with these keywords. It is laid out like `dy`."""
+    def plan(self, dy: Any, x_shape: int | Sequence[int], *, layout: Literal['NCHW', 'NCW', 'NCDHW', 'channels_first', 'NHWC', 'NWC', 'NDHWC', 'channels_last', 'NCHW_VECT_C'] | None = None, pad_before: int | Sequence[int] = 0, pad_after: int | Sequence[int] = 0, fold: int | Sequence[int] | None = None, unfold: int | Sequence[int] | None = None, vector: int = 4, vectorized: bool = False, filter: bool = False, alpha: float | GpuScalar = 1.0, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+transform_backward: _transform_backward

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import cudnn_ffi
 from cudnn_ffi._calling.operation import Operation, _parts
+from cudnn_ffi._calling.variadic import Variadic
 from cudnn_ffi._tensors.variables import Variable
 
 FILE = Path(cudnn_ffi.__file__).with_suffix(".pyi")
@@ -56,7 +57,8 @@ def parameters(operation: Operation, forms: dict[str, str], first: str = "_A") -
         if each.kind is each.KEYWORD_ONLY and "*" not in shown:
             shown.append("*")
         default = "" if each.default is each.empty else f" = {each.default!r}"
-        usual = (spelled(operation._hints[each.name]) if index else first) + default
+        leading = f"Sequence[{first}]" if isinstance(operation, Variadic) else first
+        usual = (spelled(operation._hints[each.name]) if index else leading) + default
         shown.append(f"{each.name}: {forms.get(each.name, usual)}")
     return ", ".join([*shown, "**keywords: Unpack[Keywords]"])
 
@@ -105,7 +107,7 @@ def operation_class(name: str, operation: Operation) -> str:
     for method, (forms, results) in itertools.product(("__call__", "plan"), found):
         named = f"_{type_name(results)}"
         call, plan = (f"{named}[_A]", f"{named}Plan") if len(results) > 1 else ("_A", "_OnePlan")
-        call, plan = ("Any", "Plan") if results == ["?"] else (call, plan)
+        call, plan = ("Any", "Plan") if results in (["?"], ["..."]) else (call, plan)
         lines += ["    @overload"] * (len(found) > 1)
         if method == "plan":
             lines.append(f"    def plan({parameters(operation, forms, 'Any')}) -> {plan}: ...")

@@ -6,14 +6,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import (
-    Annotated,
-    Any,
-    Union,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from cudnn_ffi._calling.dispatch import Launcher, name_outputs
 from cudnn_ffi._calling.plan import Plan, make_plan
@@ -76,7 +69,7 @@ class Operation(Launcher):
     @classmethod
     def giving(cls, results: str, **more: str) -> Callable[[_Describe], Operation]:
         """The names of several results, for type checkers. Each of `more` is a parameter that adds
-        some, and "?" marks one that depends on a value."""
+        some, and "?" marks one that depends on a value. "..." stands for any number."""
         return lambda describe: cls(describe, results, **more)
 
     def plan(self, /, *args: Any, **kwargs: Any) -> Plan:

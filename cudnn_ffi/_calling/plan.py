@@ -16,6 +16,7 @@ from cudnn_ffi._planning import planner
 from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.reserve import RESERVE, UNSIZED_RESERVE
+from cudnn_ffi._tensors.dtypes import FLOATS
 from cudnn_ffi._tensors.spec import TensorSpec, like
 
 
@@ -110,6 +111,8 @@ class Plan(Launcher):
         """
         inputs = self.inputs
         wrt = next(iter(inputs)) if wrt is None else choice("wrt", wrt, inputs)
+        if inputs[wrt].dtype not in FLOATS:
+            raise ValueError(f"{wrt} is {inputs[wrt].dtype}, and only floats have a gradient")
         problem = self._request.problem.backward(wrt, self.outputs)
         outputs = problem.outputs()
         for name, spec in inputs.items():

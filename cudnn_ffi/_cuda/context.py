@@ -32,6 +32,7 @@ class Context:
         self._lock = threading.RLock()  # a finalizer may interrupt its holder
         self._captures = 0
         self._postponed: list[Callable[[], object]] = []
+        self.kernels: dict[Hashable, int] = {}
         self.left_by_threads: list[Any] = []  # the handles and engines of those that ended
         # What other libraries' graphs use, each with the way to ask whether they are done with it.
         self.lent: dict[Hashable, tuple[Any, Callable[[], bool]]] = {}

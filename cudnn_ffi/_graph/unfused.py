@@ -151,9 +151,9 @@ class NodeByNode:
     def _as(self, array: View, dtype: str) -> View:
         if array.dtype == dtype:
             return array
-        return self._program.copy(
-            as_bytes(array), self._program.scratch_like(like(array.spec, dtype=dtype))
-        )
+        converted = self._program.scratch_like(like(array.spec, dtype=dtype))
+        self._program.copy(as_bytes(array), as_bytes(converted))
+        return converted
 
 
 def _executable(request: Request) -> Executable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from cudnn_ffi._ops.separate.reducer import IDENTITIES, reduce_into
 from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import checked_axis
+from cudnn_ffi._tensors.dtypes import HALVES, compute_dtype, dtype_name, parameter_dtypes
 from cudnn_ffi._tensors.spec import TensorSpec, is_dense, like
 from cudnn_ffi._tensors.view import View
 
@@ -64,9 +65,11 @@ class Reduce(Problem, name="reduce"):
     op: str
     axes: _Axes
     indices: bool
+    is_wide: bool = False  # whether 16-bit data gives float32
 
     def outputs(self) -> dict[str, TensorSpec]:
-        dtypes = {"y": self.x.dtype} | ({"indices": "int32"} if self.indices else {})
+        dtype = compute_dtype(self.x.dtype) if self.is_wide else self.x.dtype
+        dtypes = {"y": dtype} | ({"indices": "int32"} if self.indices else {})
         return {name: self.axes.result(self.x, dtype) for name, dtype in dtypes.items()}
 
     def links(self) -> list[Link]:
@@ -81,7 +84,11 @@ class Reduce(Problem, name="reduce"):
     def legacy(self, program: Program) -> None:
         if self.indices and not is_dense(program["indices"].spec):
             raise ValueError("out (indices) must have no gaps between its elements")
-        algebra, x = Algebra(program, self.x), program["x"]
+        with program.widened(HALVES if self.is_wide else ()):
+            self._reduce(program)
+
+    def _reduce(self, program: Program) -> None:
+        algebra, x = Algebra(program, program["x"].spec), program["x"]
         if self.indices and self.op != "absmax" and program.has_fault("index_of_infinity"):
             limit = _LARGEST[x.dtype] * (1 if self.op == "min" else -1)
             x = algebra.op(self.op, x, algebra.constant(limit))
@@ -111,7 +118,8 @@ class ReduceBackward(Problem, name="reduce_backward"):
     def _within_range(self, program: Program) -> None:
         """dy / y, or a count of ties, can overflow float16 though the gradient does not."""
         has_many_ties = self.op in SELECTIONS and self.axes.count(self.x) > _LARGEST["float16"]
-        with program.widened(["float16"] if self.op == "norm2" or has_many_ties else []):
+        narrow = ["float16"] if self.op == "norm2" or has_many_ties else []
+        with program.widened(narrow if self.dy.dtype == self.x.dtype else HALVES):
             self._compose(program)
 
     def _compose(self, program: Program) -> None:
@@ -144,16 +152,20 @@ def reduce(
     *,
     keepdims: bool = False,
     indices: bool = False,
+    out_dtype: Any = None,
 ) -> Problem:
     """Reduce over `axis`: one, several, or by default all.
 
     `op` is "sum", "mean", "prod", "prod_nonzero", "min", "max", "absmax", "norm1" or "norm2". With
     `indices`, the result is (y, indices): int32 positions within the reduced axes, in C order.
+    With `out_dtype="float32"`, the result of 16-bit data is not rounded to its type.
     """
     name, axes = choice("op", op, REDUCTIONS), _Axes.parse(x, axis, keepdims)
     if name in SELECTIONS and not axes.count(x):
         raise ValueError(f"x of shape {x.shape} has no elements along axis {axis} for op {op!r}")
-    return Reduce(x, name, axes, check_indices(name, indices))
+    dtype = x.dtype if out_dtype is None else dtype_name(out_dtype, "out_dtype")
+    check_dtype("out_dtype", like(x, dtype=dtype), parameter_dtypes(x.dtype))
+    return Reduce(x, name, axes, check_indices(name, indices), dtype != x.dtype)
 
 
 @Operation
@@ -171,6 +183,7 @@ def reduce_backward(
     Elements that tie for a minimum or maximum share its gradient evenly.
     """
     kind, axes = choice("op", op, get_args(Differentiable)), _Axes.parse(x, axis, keepdims)
+    check_dtype("y", y, parameter_dtypes(x.dtype))
     for name, spec in (("dy", dy), ("y", y)):
-        check_spec(name, spec, axes.result(x, x.dtype).shape, x.dtype)
+        check_spec(name, spec, axes.result(x, y.dtype).shape, y.dtype)
     return ReduceBackward(dy, x, y, kind, axes)

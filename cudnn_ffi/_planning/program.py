@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
+import numpy.typing as npt
+
 from cudnn_ffi._arguments import INT32_MAX
 from cudnn_ffi._backend.description import Description
 from cudnn_ffi._backend.faults import FAULTS
@@ -254,6 +256,11 @@ class Program:
             size = derived(lambda each: 4 * max(len(each), 1), integers)
             self.add(DriverCall("cuMemcpyHtoDAsync_v2", operand, host, size))
         return operand
+
+    def table(self, values: npt.NDArray[Any]) -> View:
+        """As `upload`, for a row-major array whose elements have 4 or 8 bytes."""
+        words = self.upload(values.ravel().view("int32").tolist())
+        return View(TensorSpec(values.shape, values.dtype), SCRATCH, words.offset)
 
     def as_floats(self, counts: View) -> View:
         """A vector of int32 from 0 to 2**23 as float32, which no legacy call converts."""

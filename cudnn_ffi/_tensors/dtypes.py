@@ -52,6 +52,11 @@ def compute_dtype(dtype: str) -> str:
     return "float64" if dtype == "float64" else "float32"
 
 
+def parameter_dtypes(dtype: str) -> list[str]:
+    """Those that the learned parameters of a layer on `dtype` data may have."""
+    return list(dict.fromkeys((dtype, compute_dtype(dtype))))
+
+
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     if dtype == "bfloat16" and "ml_dtypes" not in sys.modules:
         raise TypeError("a bfloat16 result of this kind of array needs `import ml_dtypes`")

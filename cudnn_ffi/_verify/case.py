@@ -118,11 +118,13 @@ class Case:
         has_graph: bool = False,
         has_view: bool = True,
         decoys: Mapping[str, Any] = {},
+        out_dtype: str = "",
     ) -> Results:
         """Run an operation, and give the results of its first engine. None leaves an argument out.
 
         `has_graph` lets it be asked for the graph API, and `has_view` for a result with gaps.
         Its plan may be made with `decoys`, and with other scalars than its call has.
+        `out_dtype` is the type of the first result, if that is not the case's.
         """
         rules = getattr(operation, "_rules", {})
         scalars = {n: v for n, v in arguments.items() if n in rules and v != rules[n].neutral}
@@ -140,7 +142,7 @@ class Case:
         specs = {name: self._spec(each.shape, each.dtype) for name, each in arrays.items()}
         first = next(iter(results))
         if self.layout == "views" and first not in specs and has_view:
-            specs[first] = self._spec(results[first].shape, self.dtype)
+            specs[first] = self._spec(results[first].shape, out_dtype or self.dtype)
         return self._run(
             Call(
                 *(operation, arrays, specs, keywords, results),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cudnn_ffi._calling.plan import Plan
+from cudnn_ffi._calling.variadic import Variadic
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.guarded import POISON, Guarded
 from cudnn_ffi._cuda.site import current_site
@@ -29,7 +30,8 @@ def plans(call: Call) -> Iterator[Plan]:
     """The default engine and the next ones. Each is built when it is reached."""
     inputs = {name: call.specs[name] for name in call.arrays}
     out = [spec for name, spec in call.specs.items() if name not in inputs]
-    plan = call.operation.plan(**inputs, **call.keywords | call.decoys, out=out or None)
+    given = {"arrays": [*inputs.values()]} if isinstance(call.operation, Variadic) else inputs
+    plan = call.operation.plan(**given, **call.keywords | call.decoys, out=out or None)
     for _ in range(call.engines - 1):
         yield plan
         if not (plan := plan.next_alternative()):

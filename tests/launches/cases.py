@@ -5,6 +5,7 @@ A case is an operation and its arguments. Its gradients come from `plan.backward
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
+from cudnn_ffi._ops.separate.formulas import DEFINITIONS
 from tests.graph.cases import Case, half, image, single
 from tests.launches.recorder import QUERIED_SIZE
 
@@ -55,6 +56,22 @@ OPERATIONS = {
     "transform": {"x": PLANES, "layout": "NHWC", "pad_before": (0, 0, 1, 0), "alpha": 2},
     "transform, folding": {"x": PLANES, "fold": (3, 2)},
     "transform, a shift": {"x": single(1, 1, 4), "pad_before": 1, "pad_after": -1},
+    "cast": {"x": X, "dtype": "float32"},
+    "concatenate": {"arrays": [X, image(2, 16, 9, 7)], "axis": 1},
+    "take": {"x": half(9, 16), "indices": TensorSpec((2, 3), "int64")},
+    "pad": {"x": half(2, 4, 5), "padding": ((1, 2), (-1, 1)), "value": 0.5},
+    "pad, reflecting": {"x": half(2, 4, 5), "padding": ((1, 0), (0, 2)), "mode": "reflect"},
+    "pad, replicating": {"x": single(2, 5), "padding": [(3, 1)], "mode": "replicate"},
+    "resize": {"x": half(2, 3, 2), "size": 4},
+    "resize, linear": {"x": image(2, 8, 2, 3), "size": (4, 3), "mode": "bilinear"},
+    "adaptive_avg_pool": {"x": single(2, 3, 5), "size": 2},
+    "group_norm": {"x": X, "groups": 2, "scale": single(8), "bias": single(8), "training": True},
+    "instance_norm": {"x": single(2, 3, 5), "activation": "tanh", "training": True},
+    "cross_entropy": {"logits": half(4, 3), "labels": TensorSpec(4, "int64")},
+    "prelu": {"x": single(2, 3, 5), "weight": single(3)},
+    "reduce, wider": {"x": half(4, 3), "op": "sum", "axis": 0, "out_dtype": "float32"},
+    "layer_norm, no bias": {"x": ROWS, "scale": CHANNELS},
+    **{f"activation, {mode}": {"x": single(4, 8), "mode": mode} for mode in DEFINITIONS},
     "batch_norm": NORM | RUNNING | {"activation": "relu"},
     "batch_norm, training": NORM | RUNNING | {"training": True, "momentum": 0.25},
     "batch_norm, fused": NORM | {"training": True, "residual": X, "activation": "relu"},

@@ -1,6 +1,6 @@
 """A stand-in for the CUDA driver. It hands out addresses with no memory, and writes down work.
 
-It keeps CUDA's rules for captures. It computes nothing.
+It keeps CUDA's rules for captures. It computes nothing, unless it is given a `memory`.
 """
 
 import ctypes
@@ -8,6 +8,8 @@ import itertools
 import threading
 from dataclasses import dataclass, field
 
+from cudnn_ffi._cuda import mover
+from cudnn_ffi._cuda.context import current_context
 from cudnn_ffi._cuda.driver import ffi
 
 FIRST_ADDRESS, SPACING = 1 << 56, 1 << 36
@@ -60,6 +62,7 @@ class Driver:
         self.free_memory = 0  # no room for trials, which would need numbers
         self.largest_allocation = SPACING
         self.capability = 90
+        self.memory = None
 
     def _new(self, cell, value=None):
         cell[0] = CONTEXT + next(self._numbers)
@@ -104,6 +107,8 @@ class Driver:
 
     def _transfer(self, function, *arguments):
         *arguments, stream = arguments if "Async" in function else (*arguments, 0)
+        if self.memory:
+            self.memory.transfer(function, *arguments)
         shown = [
             Address(a) if isinstance(a, int) and a >= FIRST_ADDRESS else _host(a) for a in arguments
         ]
@@ -149,6 +154,37 @@ class Driver:
             for attribute, slot in zip(attributes, slots, strict=True):
                 ffi.cast("uint64_t *", slot)[0] = values.get(attribute, 0)
         return 0
+
+    # Our kernel
+
+    def cuModuleLoadData(self, cell, text):
+        return self._unsafe_call() or self._new(cell, text.decode())
+
+    def cuModuleGetFunction(self, cell, module, name):
+        assert f".entry {name.decode()}(" in self._handles[module]
+        return self._new(cell, self._handles[module])
+
+    def cuLaunchKernel(self, function, *arguments):
+        (blocks, _, _, threads, *_, stream, parameters, _), text = (
+            arguments,
+            self._handles[function],
+        )
+        (form,) = (form for form, each in current_context().kernels.items() if each == function)
+        head, step = len(mover.WORDS), len(mover.AXIS_WORDS)
+        words = list(ffi.cast("int64_t *", parameters[0])[0 : head + form.rank * step])
+        if self.memory:
+            self.memory.launch(text, words, blocks, threads)
+        shown = [f"{form.source} to {form.target}", *map(Address, words[:2])]
+        shown += [
+            f"{words[at]} by {words[at + 3 : at + 6]}" for at in range(head, len(words), step)
+        ]
+        if form.index_type:
+            named = zip(mover.WORDS[4:], words[4:], strict=False)
+            shown += [
+                [f"{form.index_type} at ", Address(words[2])],
+                *(f"{n}={v}" for n, v in named),
+            ]
+        return self.queue("scatter" if form.scatters else "move", shown, stream)
 
     # Streams and events
 

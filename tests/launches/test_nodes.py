@@ -10,7 +10,11 @@ from tests.launches.test_snapshots import with_gradients
 from tests.launches.test_values import arrays_for
 from tools import stub
 
-NODES = [n for n, given in OPERATIONS.items() if "accumulate" not in given and "value" not in given]
+NODES = [
+    name
+    for name, given in OPERATIONS.items()
+    if not given.keys() & {"accumulate", "arrays"} and name != "fill"
+]
 
 
 def as_graph(operation, arguments, names, **keywords):
@@ -47,6 +51,6 @@ def test_type_checkers_are_told_the_results_that_come(gpu, name):
     for plan in with_gradients(operation.plan(**arguments)):
         if len(names := list(plan.outputs)) > 1:
             told = [r for _, r in stub.variants(getattr(cudnn, plan._request.problem.title))]
-            assert any(
+            assert told == [["..."]] or any(
                 names == [n.rstrip("?") for n in r if n[-1] != "?" or n[:-1] in names] for r in told
             )

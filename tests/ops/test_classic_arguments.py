@@ -19,7 +19,7 @@ X, POOLED, GRID = spec(2, 3, 8, 8), spec(2, 3, 4, 4), spec(2, 5, 5, 2)
 INTEGERS, STATE = spec(2, 3, 8, 8, dtype="int32"), spec(64, dtype="uint8")
 
 BAD_VALUES = [
-    ("activation", (X, "softplus"), {}, "mode must be one of"),
+    ("activation", (X, "softsign"), {}, "mode must be one of"),
     ("activation", (X, "relu"), {"coefficient": 2}, "relu takes no coefficient"),
     ("activation", (X, "elu"), {"coefficient": math.nan}, "coefficient must be finite"),
     ("activation_backward", (POOLED, X, X, "relu"), {}, "dy must have shape"),

@@ -18,10 +18,7 @@ from cudnn_ffi._planning.program import Program, on_host
 from cudnn_ffi._planning.staging import MOST_ROWS, Staging
 from cudnn_ffi._tensors.dtypes import HALVES, Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.variables import (
-    Rule,
-    Scalar,
-)
+from cudnn_ffi._tensors.variables import Rule, Scalar
 from cudnn_ffi._tensors.view import View
 
 _HEAD_SIZE_STEP = 8

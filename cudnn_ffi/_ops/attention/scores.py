@@ -15,9 +15,7 @@ from cudnn_ffi._ops.matmul.product import multiply
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import reduce_into
 from cudnn_ffi._planning.program import Program, unsupported
-from cudnn_ffi._tensors.variables import (
-    Scalar,
-)
+from cudnn_ffi._tensors.variables import Scalar
 from cudnn_ffi._tensors.view import View
 
 _SCORES_AT_ONCE = 2**26

@@ -12,7 +12,7 @@ from cudnn_ffi._descriptors.spatial_transformer import SpatialTransformerDescrip
 from cudnn_ffi._planning.problem import Problem, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._planning.staging import BFLOAT16, MOST_ROWS, packed, staged
-from cudnn_ffi._tensors.dtypes import FLOATS
+from cudnn_ffi._tensors.dtypes import FLOATS, HALVES, parameter_dtypes
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
 
@@ -66,7 +66,8 @@ class GridSample(Problem, name="grid_sample"):
         return {"y": like(self.x, (*self.x.shape[:2], *self.grid.shape[1:3]))}
 
     def legacy(self, program: Program) -> None:
-        with staged(program, "x grid", "y", widen=BFLOAT16) as operands:
+        widen = BFLOAT16 if self.grid.dtype == self.x.dtype else HALVES
+        with staged(program, "x grid", "y", widen=widen) as operands:
             for x, grid, y in program.batches(*operands, most=MOST_ROWS):
                 descriptor = _descriptor(program, grid, x.shape[1])
                 program.call("cudnnSpatialTfSamplerForward", descriptor, 1.0, x, grid, 0.0, y)
@@ -88,11 +89,12 @@ class GridSampleBackward(Problem, name="grid_sample_backward"):
         if program.options.deterministic:
             unsupported("the gradient of grid_sample is not deterministic: it sums with atomics")
         channels = self.x.shape[1]
-        with staged(program, "grid", "dgrid", widen=BFLOAT16) as grids:
+        # cuDNN's float16 kernel is many times slower than its float32 one.
+        with staged(program, "grid", "dgrid", widen=HALVES) as grids:
             for start in range(0, channels, _MOST_CHANNELS):
                 count = min(_MOST_CHANNELS, channels - start)
                 x, dy, dx = (program[name].sliced(1, start, count) for name in ("x", "dy", "dx"))
-                with packed(program, [x, dy], [dx], widen=BFLOAT16) as images:
+                with packed(program, [x, dy], [dx], widen=HALVES) as images:
                     for x, dy, dx, grid, dgrid in program.batches(*images, *grids, most=MOST_ROWS):
                         program.call(
                             "cudnnSpatialTfSamplerBackward",
@@ -116,7 +118,7 @@ def _sampling(x: TensorSpec, grid: TensorSpec) -> GridSample:
     check_dtype("x", x)
     if x.ndim != 4 or 0 in x.shape[2:]:
         raise ValueError(f"x must be (N, C, H, W) with at least one pixel, not {x.shape}")
-    _check_grid("grid", grid, [x.dtype])
+    _check_grid("grid", grid, parameter_dtypes(x.dtype))
     if grid.shape[0] != x.shape[0]:
         raise ValueError(f"grid has {grid.shape[0]} items, but x has {x.shape[0]}")
     return GridSample(x, grid)
@@ -148,6 +150,7 @@ def grid_sample(x: TensorSpec, grid: TensorSpec) -> Problem:
     """Interpolate `x` bilinearly at the (x, y) points of `grid`, taking it as zero outside.
 
     -1 and 1 are the centres of the corner pixels, as with PyTorch's `align_corners=True`.
+    Give 16-bit images a float32 grid: their own type cannot tell the pixels of a large one apart.
     """
     return _sampling(x, grid)
 

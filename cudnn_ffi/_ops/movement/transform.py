@@ -7,22 +7,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from cudnn_ffi._arguments import Ints, flag, integer
+from cudnn_ffi._arguments import Ints, flag, integer, integers
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._descriptors.base import MAX_RANK
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._descriptors.tensor import VECTORISED
 from cudnn_ffi._descriptors.transform import Rearrangement, TensorTransformDescriptor
 from cudnn_ffi._ops.separate.algebra import blend
-from cudnn_ffi._planning.problem import Problem, check_dtype
+from cudnn_ffi._planning.problem import Problem, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import FLOATS
 from cudnn_ffi._tensors.spec import Layout, TensorSpec, layout_name, like, preferred_layout
-from cudnn_ffi._tensors.variables import (
-    Rule,
-    Scalar,
-    is_neutral,
-)
+from cudnn_ffi._tensors.variables import Rule, Scalar, is_neutral
 from cudnn_ffi._tensors.view import View
 
 
@@ -198,6 +194,31 @@ def transform(
     return Transform(
         x, vectorized, change, shape, form, vector, alpha, beta, flag("filter", filter)
     )
+
+
+@Operation
+def transform_backward(
+    dy: TensorSpec,
+    x_shape: Ints,
+    *,
+    layout: Literal[Layout, "NCHW_VECT_C"] | None = None,
+    pad_before: Ints = 0,
+    pad_after: Ints = 0,
+    fold: Ints | None = None,
+    unfold: Ints | None = None,
+    vector: int = 4,
+    vectorized: bool = False,
+    filter: bool = False,
+    alpha: Annotated[Scalar, Rule(neutral=1)] = 1.0,
+) -> Problem:
+    """The gradient of `transform` with these keywords. It is laid out like `dy`."""
+    check_dtype("dy", dy)
+    x = TensorSpec(integers("x_shape", x_shape, minimum=0), dy.dtype, layout=preferred_layout(dy))
+    change = {"pad_before": pad_before, "pad_after": pad_after, "fold": fold, "unfold": unfold}
+    form = {"layout": layout, "vector": vector, "vectorized": vectorized, "filter": filter}
+    forward = transform._describe(x, **change, **form, alpha=alpha)
+    check_spec("dy", dy, forward.outputs()["y"].shape, dy.dtype)
+    return forward.backward("x", {"y": dy}).replace(dy=dy)
 
 
 def _folded(shape: Shape, factors: Shape) -> Shape:

@@ -14,12 +14,9 @@ from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec, plain_route
 from cudnn_ffi._planning.program import Program, on_host, unsupported
 from cudnn_ffi._planning.staging import Staging
-from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, Floats
+from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, Floats, parameter_dtypes
 from cudnn_ffi._tensors.spec import TensorSpec
-from cudnn_ffi._tensors.variables import (
-    Epsilon,
-    Scalar,
-)
+from cudnn_ffi._tensors.variables import Epsilon, Scalar
 from cudnn_ffi._tensors.view import View
 
 # What each kind of norm keeps for its backward pass. The kinds are also the names of features.
@@ -99,9 +96,14 @@ class Norm(_NormProblem, name="norm"):
 
     def links(self) -> list[Link]:
         names = "x", "scale", *["bias"] * bool(self.bias)
-        return [] if self.training else [Link(self.kind, names, settings={"eps": self.eps})]
+        if self.training or (self.kind == "layer_norm" and not self.bias):
+            return []
+        return [Link(self.kind, names, settings={"eps": self.eps})]
 
     def _execute(self, program: Program, operands: dict[str, View]) -> None:
+        if self.kind == "layer_norm" and not self.bias:  # the engines expect one
+            program.fill(zeros := program.scratch_like(operands["scale"].spec), 0)
+            operands = operands | {"bias": zeros}
         is_single = (self.kind, self.x.dtype) == ("layer_norm", "float32")
         if is_single and program.has_fault("one_pass_variance"):
             # A first pass is kept only for its mean, which is right.
@@ -161,7 +163,7 @@ def _leading(x: TensorSpec, scale: TensorSpec) -> Shape:
 
 def _check_norm(x: TensorSpec, scale: TensorSpec, bias: TensorSpec | None = None) -> None:
     check_dtype("x", x, GRAPH_FLOATS)
-    check_dtype("scale", scale, list(dict.fromkeys((x.dtype, "float32"))))
+    check_dtype("scale", scale, parameter_dtypes(x.dtype))
     if not scale.ndim or not scale.size or scale.shape != x.shape[-scale.ndim :]:
         raise ValueError(
             f"scale must have the shape of the last axes of x {x.shape}, and not be empty, "
@@ -183,7 +185,7 @@ def _backward(problem: NormBackward) -> Problem:
 def layer_norm(
     x: TensorSpec,
     scale: TensorSpec,
-    bias: TensorSpec,
+    bias: TensorSpec | None = None,
     *,
     training: bool = False,
     eps: Epsilon = 1e-5,

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cudnn_ffi import enums
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._planning.problem import Problem, check_dtype
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._planning.staging import check_like, checked_axis, staged
+from cudnn_ffi._planning.staging import check_like, checked_axis, packed
 from cudnn_ffi._tensors.spec import TensorSpec, like, memory_order
+from cudnn_ffi._tensors.view import View
 
 
-def _call(program: Program, function: str, inputs: str, output: str, axis: int, log: bool) -> None:
-    """cuDNN normalises axis 1, so the axes before `axis` in memory are merged, and those after."""
-    order = memory_order(program[output].spec)
-    with staged(program, inputs, output, order=order) as operands:
+def run_softmax(
+    program: Program, function: str, operands: Sequence[View], axis: int, log: bool
+) -> None:
+    """The last operand is the result. cuDNN normalises axis 1, so the others are merged in two."""
+    order = memory_order(operands[-1].spec)
+    *inputs, output = (operand.permute(order) for operand in operands)
+    with packed(program, inputs, [output]) as operands:
         shape, place = operands[0].shape, order.index(axis)
         outer, inner = math.prod(shape[:place]), math.prod(shape[place + 1 :])
         algorithm = enums.SoftmaxAlgorithm["LOG" if log else "ACCURATE"]
@@ -37,7 +41,8 @@ class Softmax(Problem, name="softmax"):
         return {"y": like(self.x)}
 
     def legacy(self, program: Program) -> None:
-        _call(program, "cudnnSoftmaxForward", "x", "y", self.axis, self.log)
+        operands = program["x"], program["y"]
+        run_softmax(program, "cudnnSoftmaxForward", operands, self.axis, self.log)
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         return SoftmaxBackward(like(outputs["y"]), outputs["y"], self.axis, self.log)
@@ -54,7 +59,8 @@ class SoftmaxBackward(Problem, name="softmax_backward"):
         return {"dx": like(self.y)}
 
     def legacy(self, program: Program) -> None:
-        _call(program, "cudnnSoftmaxBackward", "y dy", "dx", self.axis, self.log)
+        operands = program["y"], program["dy"], program["dx"]
+        run_softmax(program, "cudnnSoftmaxBackward", operands, self.axis, self.log)
 
 
 def _forward(x: TensorSpec, axis: int, log: bool) -> Problem:

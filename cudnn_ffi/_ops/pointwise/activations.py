@@ -13,10 +13,8 @@ import numpy as np
 from cudnn_ffi._arguments import choice, real
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._ops.separate.activations import activate, activate_backward
-from cudnn_ffi._ops.separate.epilogue import (
-    ActivationName,
-    check_activation,
-)
+from cudnn_ffi._ops.separate.epilogue import ActivationName, check_activation, usual_name
+from cudnn_ffi._ops.separate.formulas import DEFINITIONS, evaluate
 from cudnn_ffi._ops.separate.nodes import run_pointwise
 from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype
 from cudnn_ffi._planning.program import Program
@@ -25,10 +23,12 @@ from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.pieces import pieces
 from cudnn_ffi._tensors.spec import TensorSpec, like, memory_order
 
-Mode = Literal[ActivationName, "clipped_relu"]
+_Defined = Literal["leaky_relu", "softplus", "hardsigmoid", "hardswish", "mish", "gelu_tanh"]
+Mode = Literal[ActivationName, "clipped_relu", _Defined]
 
 # The graph API's name for each function's coefficient.
 _COEFFICIENTS = {"clipped_relu": "relu_upper_clip", "elu": "elu_alpha", "swish": "swish_beta"}
+_COEFFICIENTS |= {mode: "coefficient" for mode, each in DEFINITIONS.items() if each.coefficient}
 
 
 @dataclass(frozen=True)
@@ -39,32 +39,41 @@ class _Function:
     @classmethod
     def parse(cls, x: TensorSpec, mode: str, coefficient: float | None) -> _Function:
         check_dtype("x", x)
-        mode = choice("mode", mode, get_args(Mode))
+        mode = usual_name(choice("mode", mode, get_args(Mode)))
         check_activation(mode, x.dtype)
         if coefficient is None:
             return cls(mode, 6.0 if mode == "clipped_relu" else None)
         if mode not in _COEFFICIENTS:
             raise ValueError(f"{mode} takes no coefficient")
-        if not 0 < real("coefficient", coefficient) < math.inf:
+        if mode == "leaky_relu":
+            if not math.isfinite(real("coefficient", coefficient)):
+                raise ValueError(f"coefficient must be finite, not {coefficient}")
+        elif not 0 < real("coefficient", coefficient) < math.inf:
             raise ValueError(f"coefficient must be finite and above 0, not {coefficient}")
         return cls(mode, float(coefficient))
 
     def routes(self, problem: Activation | ActivationBackward, *names: Any) -> list[Route]:
         """A legacy kernel leads: it needs no compiling, and only it computes in float64."""
-        routes = [Route("legacy", problem.legacy, self.mode != "gelu", plain=True)]
+        is_one_call = self.mode not in ("gelu", *DEFINITIONS)
+        routes = [Route("legacy", problem.legacy, is_one_call, plain=True)]
         if problem.x.dtype != "float64":
-            routes.insert(self.mode != "gelu", Route("graph", partial(self._in_graph, *names)))
+            routes.insert(is_one_call, Route("graph", partial(self._in_graph, *names)))
         return routes
 
     def noise(self, name: str, normal: Floats) -> Floats:
         """Past a ceiling, but not on it: at the kink, either slope is right."""
+        if name == "x" and self.mode.startswith("hard"):
+            return normal * 2
         if name != "x" or self.mode != "clipped_relu" or not self.coefficient:
             return normal
         return np.where(abs(normal - 1) < 0.03, 0.5, normal) * self.coefficient
 
     def _in_graph(self, direction: str, inputs: str, output: str, program: Program) -> None:
         mode = f"{self.mode.removeprefix('clipped_').upper()}_{direction}"
-        settings: Any = {_COEFFICIENTS[self.mode]: self.coefficient} if self.coefficient else {}
+        mode = self.mode if self.mode in DEFINITIONS else mode
+        settings: Any = (
+            {} if self.coefficient is None else {_COEFFICIENTS[self.mode]: self.coefficient}
+        )
         with staged(program, inputs, output, order=memory_order(program["x"].spec)) as operands:
             for piece in pieces(*operands):
                 run_pointwise(program, mode, *piece, **settings)
@@ -88,6 +97,15 @@ class Activation(Problem, name="activation"):
 
     def links(self) -> list[Link]:
         mode, coefficient = self.function.mode, self.function.coefficient
+        if mode in DEFINITIONS:
+            links: list[Link] = []
+
+            def link(mode: str, *operands: str | int | float) -> int:
+                links.append(Link("pointwise", operands, mode))
+                return len(links) - 1
+
+            evaluate(link, mode, coefficient, "x")
+            return links
         settings = {_COEFFICIENTS[mode].partition("_")[2]: coefficient} if coefficient else {}
         return [Link("pointwise", ("x",), mode.removeprefix("clipped_"), settings)]
 
@@ -128,9 +146,11 @@ class ActivationBackward(Problem, name="activation_backward"):
 
 @Operation
 def activation(x: TensorSpec, mode: Mode, *, coefficient: float | None = None) -> Problem:
-    """Apply "relu", "clipped_relu", "sigmoid", "tanh", "elu", "swish" or "gelu" to each element.
+    """Apply a function to each element: "relu", "leaky_relu", "clipped_relu", "sigmoid", "tanh",
+    "elu", "swish" or "silu", "gelu", "gelu_tanh", "softplus", "mish", "hardsigmoid" or "hardswish".
 
-    `coefficient` is the ceiling of "clipped_relu" (6), alpha of "elu" (1) or beta of "swish" (1).
+    `coefficient` is the slope of "leaky_relu" (0.01), the ceiling of "clipped_relu" (6), alpha of
+    "elu" (1), or beta of "swish" or "softplus" (1).
     """
     return Activation(x, _Function.parse(x, mode, coefficient))
 

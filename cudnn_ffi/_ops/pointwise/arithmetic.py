@@ -18,11 +18,7 @@ from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import HALVES
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.variables import (
-    Real,
-    Scalar,
-    on_gpu,
-)
+from cudnn_ffi._tensors.variables import Real, Scalar, on_gpu
 
 Op = Literal["add", "mul", "min", "max", "sqrt", "not"]
 

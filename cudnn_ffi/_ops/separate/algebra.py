@@ -15,11 +15,7 @@ from cudnn_ffi._planning.program import Factor, Program
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.pieces import pieces
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.variables import (
-    Scalar,
-    derived,
-    on_gpu,
-)
+from cudnn_ffi._tensors.variables import Scalar, derived, on_gpu
 from cudnn_ffi._tensors.view import View
 
 Number = Factor | View  # on the GPU, a view of one element

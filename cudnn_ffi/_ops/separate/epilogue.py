@@ -15,12 +15,16 @@ from cudnn_ffi._tensors.spec import preferred_layout
 from cudnn_ffi._tensors.view import View
 
 FromResult = Literal["relu", "sigmoid", "tanh", "elu"]  # whose gradient needs only their result
-ActivationName = Literal[FromResult, "swish", "gelu"]
+ActivationName = Literal[FromResult, "swish", "silu", "gelu"]
 ACTIVATIONS, DIFFERENTIABLE_FROM_RESULT = get_args(ActivationName), get_args(FromResult)
 
 
 def activation_name(activation: object, allowed: Collection[str] = ACTIVATIONS) -> str | None:
-    return None if activation is None else choice("activation", activation, allowed)
+    return None if activation is None else usual_name(choice("activation", activation, allowed))
+
+
+def usual_name(activation: str) -> str:
+    return "swish" if activation == "silu" else activation
 
 
 def check_activation(activation: str | None, dtype: str) -> None:

@@ -3,83 +3,64 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._backend.faults import LONGEST_ROW
+from cudnn_ffi._ops.pointwise.modes import in_backend
+from cudnn_ffi._ops.separate.formulas import DEFINITIONS, Formula, evaluate, gelu_tanh_backward
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.view import View
 
 
-class _Formula:
-    """A value of a graph, with operators."""
-
-    def __init__(self, graph: Description, value: Value) -> None:
-        self.graph, self.value = graph, value
-
-    def apply(self, mode: str, *others: _Formula | float) -> _Formula:
-        graph, rank = self.graph, self.value.spec.ndim
-        values = (o.value if isinstance(o, _Formula) else graph.scalar(o, rank) for o in others)
-        return _Formula(graph, graph.pointwise(mode, self.value, *values))
-
-    def __add__(self, other: _Formula | float) -> _Formula:
-        return self.apply("ADD", other)
-
-    def __mul__(self, other: _Formula | float) -> _Formula:
-        return self.apply("MUL", other)
-
-
-def _softplus(x: _Formula, softplus_beta: float = 1.0) -> _Formula:
+def _softplus(x: Formula, softplus_beta: float = 1.0) -> Formula:
     """max(z, 0) + log(1 + e) for e = exp(-|z|). For a small e, the logarithm's Pade form."""
     z = x * softplus_beta
-    e = (z.apply("ABS") * -1).apply("EXP")
-    small = (e * (e + 6)).apply("DIV", e * 4 + 6)
-    tail = small.apply("BINARY_SELECT", (e + 1).apply("LOG"), e.apply("CMP_LT", 0.03))
-    return (z.apply("MAX", 0) + tail) * (1 / softplus_beta)
-
-
-def _gelu_tanh_gradient(dy: _Formula, x: _Formula) -> _Formula:
-    """Of x sigmoid(u), for u = 2 sqrt(2 / pi) (x + 0.044715 x**3)."""
-    linear = 2 * math.sqrt(2 / math.pi)
-    cubic = x * x * (linear * 0.044715)
-    gate = (x * (cubic + linear)).apply("SIGMOID_FWD")
-    return dy * (gate * ((gate * -1 + 1) * x * (cubic * 3 + linear) + 1))
+    e = (z.apply("abs") * -1).apply("exp")
+    small = (e * (e + 6)).apply("div", e * 4 + 6)
+    tail = small.apply("binary_select", (e + 1).apply("log"), e.apply("cmp_lt", 0.03))
+    return (z.apply("max", 0) + tail) * (1 / softplus_beta)
 
 
 def _relu(
-    x: _Formula,
+    x: Formula,
     relu_lower_clip: float = 0.0,
     relu_upper_clip: float = math.inf,
     relu_lower_clip_slope: float = 0.0,
-) -> _Formula:
+) -> Formula:
     """By selections, which pass NaN on."""
     y = x
     if relu_upper_clip < math.inf:
-        is_kept = x.apply("CMP_GT", relu_upper_clip).apply("CMP_EQ", 0)
-        y = x.apply("BINARY_SELECT", relu_upper_clip, is_kept)
-    below: _Formula | float = relu_lower_clip
+        is_kept = x.apply("cmp_gt", relu_upper_clip).apply("cmp_eq", 0)
+        y = x.apply("binary_select", relu_upper_clip, is_kept)
+    below: Formula | float = relu_lower_clip
     if relu_lower_clip_slope:
         below = (x + -relu_lower_clip) * relu_lower_clip_slope + relu_lower_clip
-    return y.apply("BINARY_SELECT", below, x.apply("CMP_LE", relu_lower_clip).apply("CMP_EQ", 0))
+    return y.apply("binary_select", below, x.apply("cmp_le", relu_lower_clip).apply("cmp_eq", 0))
 
 
-def _reciprocal(x: _Formula) -> _Formula:
-    ones = x.apply("MAX", 1).apply("MIN", 1)  # cuDNN broadcasts only the second operand
-    return ones.apply("DIV", x)
+def _reciprocal(x: Formula) -> Formula:
+    ones = x.apply("max", 1).apply("min", 1)  # cuDNN broadcasts only the second operand
+    return ones.apply("div", x)
 
 
 _STAND_INS: dict[str, tuple[str, Any]] = {
     "RELU_FWD": ("relu_settings", _relu),
     "RECIPROCAL": ("no_reciprocal", _reciprocal),
     "SOFTPLUS_FWD": ("softplus_tail", _softplus),
-    "GELU_APPROX_TANH_BWD": ("gelu_tanh_gradient", _gelu_tanh_gradient),
+    "GELU_APPROX_TANH_BWD": ("gelu_tanh_gradient", gelu_tanh_backward),
 }
 
 
 def add_pointwise(
     program: Program, graph: Description, mode: str, *inputs: Value, **settings: Any
 ) -> Value:
-    """As `Description.pointwise`."""
+    """As `Description.pointwise`. `mode` may also be one of the `DEFINITIONS`."""
+    if mode in DEFINITIONS:
+        compute = partial(_node, program, graph)
+        defined: Value = evaluate(compute, mode, settings.get("coefficient"), *inputs)
+        return defined
     fault, formula = _STAND_INS.get(mode, ("", None))
     if mode == "RELU_FWD":
         slope = settings.get("relu_lower_clip_slope", 0)
@@ -87,8 +68,16 @@ def add_pointwise(
         fault = "relu_slope" if is_steep else fault * bool(settings)
     if not (fault and program.has_fault(fault)):
         return graph.pointwise(mode, *inputs, **settings)
-    result: _Formula = formula(*(_Formula(graph, value) for value in inputs), **settings)
-    return result.value
+    compute = partial(_node, program, graph)
+    result: Value = formula(*(Formula(compute, value) for value in inputs), **settings).value
+    return result
+
+
+def _node(
+    program: Program, graph: Description, mode: str, x: Value, *others: Value | float
+) -> Value:
+    values = (graph.scalar(o, x.spec.ndim) if isinstance(o, float) else o for o in others)
+    return add_pointwise(program, graph, in_backend(mode, ())[0], x, *values)
 
 
 def run_pointwise(program: Program, mode: str, *operands: View, **settings: Any) -> None:
@@ -100,7 +89,11 @@ def run_pointwise(program: Program, mode: str, *operands: View, **settings: Any)
             *inputs, result = (
                 o.view((1, height, width), (size, width, 1), start) for o in operands
             )
-            if size == 1 and mode in _STAND_INS and program.has_fault("lone_element"):
+            if (
+                size == 1
+                and mode in (*_STAND_INS, *DEFINITIONS)
+                and program.has_fault("lone_element")
+            ):
                 *sources, longer = (program.scratch((1, 1, 8), o.dtype) for o in operands)
                 for each, source in zip(inputs, sources, strict=True):
                     program.copy(each, source.window((0, 0, 0), each.shape))

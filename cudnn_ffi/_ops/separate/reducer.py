@@ -12,9 +12,7 @@ from cudnn_ffi._planning.staging import BFLOAT16, packed
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.pieces import merged
 from cudnn_ffi._tensors.spec import TensorSpec, dense_strides, memory_order
-from cudnn_ffi._tensors.variables import (
-    derived,
-)
+from cudnn_ffi._tensors.variables import derived
 from cudnn_ffi._tensors.view import View
 
 # What leaves a reduction unchanged. It is also the result for no elements.

@@ -21,11 +21,7 @@ from cudnn_ffi._planning.calls import Launch, LegacyCall, Workspace
 from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.variables import (
-    Values,
-    Variable,
-    derived,
-)
+from cudnn_ffi._tensors.variables import Values, Variable, derived
 from cudnn_ffi._tensors.view import Addresses, View
 
 _COUNTS = "labels", "label_lengths", "lengths"

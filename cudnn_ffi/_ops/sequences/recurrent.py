@@ -16,23 +16,14 @@ from cudnn_ffi._descriptors.rnn import ALGORITHMS, MAX_STEPS, RNNDescriptor, Unp
 from cudnn_ffi._descriptors.rnn_model import RNN, check_model
 from cudnn_ffi._ops.sequences.batches import parse_lengths, steps_and_batch, steps_first
 from cudnn_ffi._ops.sequences.rnn_calls import DROPOUT_STATE, Calls, CallsV7, CallsV8
-from cudnn_ffi._planning.problem import (
-    Problem,
-    Request,
-    Route,
-    check_dtype,
-    check_spec,
-)
+from cudnn_ffi._planning.problem import Problem, Request, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._planning.reserve import RESERVE, UNSIZED_RESERVE, reserve_spec, writer_of
 from cudnn_ffi._planning.search import Search
 from cudnn_ffi._planning.staging import BFLOAT16
 from cudnn_ffi._tensors.dtypes import HALVES, Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.variables import (
-    Values,
-    Variable,
-)
+from cudnn_ffi._tensors.variables import Values, Variable
 from cudnn_ffi._tensors.view import View
 
 _STANDARD, _STATIC, _SMALL = ALGORITHMS

@@ -14,10 +14,7 @@ from cudnn_ffi._ops.sequences.batches import describe_3d
 from cudnn_ffi._planning.calls import Workspace
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.dtypes import DATA_TYPES
-from cudnn_ffi._tensors.variables import (
-    Late,
-    derived,
-)
+from cudnn_ffi._tensors.variables import Late, derived
 from cudnn_ffi._tensors.view import View
 
 DROPOUT_STATE = "dropout_state"

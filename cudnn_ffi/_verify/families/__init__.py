@@ -4,13 +4,25 @@ from collections.abc import Callable
 
 from cudnn_ffi._verify.case import Case
 
-from . import convolutions, elementwise, graphs, norms, products, sequences, windows
+from . import (
+    convolutions,
+    elementwise,
+    graphs,
+    losses,
+    movement,
+    norms,
+    products,
+    sequences,
+    windows,
+)
 
 FAMILIES: dict[str, list[Callable[[Case], None]]] = {
     "conv": [convolutions.plain, convolutions.transposed],
     "fused_conv": [convolutions.fused, convolutions.fused_transposed],
     "transform": [convolutions.transform],
-    "activation": [elementwise.activation],
+    "movement": [movement.cast, movement.concatenate, movement.take, movement.pad],
+    "resize": [movement.resize, movement.adaptive_avg_pool],
+    "activation": [elementwise.activation, elementwise.activation, elementwise.prelu],
     "softmax": [elementwise.softmax],
     "arithmetic": [elementwise.op_tensor, elementwise.add_scale_and_fill],
     "reduce": [elementwise.reduce],
@@ -20,6 +32,8 @@ FAMILIES: dict[str, list[Callable[[Case], None]]] = {
     "sampling": [windows.affine_grid, windows.grid_sample],
     "batch_norm": [norms.batch_norm_inference, norms.batch_norm_training],
     "layer_norm": [norms.layer_norm, norms.rms_norm],
+    "group_norm": [norms.group_norm],
+    "cross_entropy": [losses.cross_entropy],
     "matmul": [products.matmul],
     "attention": [products.attention],
     "rnn": [sequences.rnn],

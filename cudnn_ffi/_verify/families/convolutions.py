@@ -187,3 +187,6 @@ def transform(case: Case) -> None:
     dy = case.normal(y.shape)
     back = {"pad_before": [-n for n in before], "pad_after": [-n for n in after], "unfold": factors}
     case.check(cudnn.transform, {"x": dy, **back, **common}, {"y": gradients([(y, dy)], x)[0]})
+    del forward["beta"]
+    arguments = {"dy": dy, "x_shape": x.shape, **forward, **common}
+    case.check(cudnn.transform_backward, arguments, {"dx": gradients([(y * alpha, dy)], x)[0]})

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 import cudnn_ffi as cudnn
+from cudnn_ffi._ops.pointwise.activations import Mode
+from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._verify.case import Case
 from cudnn_ffi._verify.tape import Tensor, concatenate, gradients, where
 
@@ -15,7 +17,19 @@ erf = np.vectorize(math.erf, otypes=[float])
 
 
 def activated(x: Tensor, mode: str | None, coefficient: float | None = None) -> Tensor:
-    z, c = x.data, coefficient or (6 if mode == "clipped_relu" else 1)
+    z, c = x.data, coefficient or {"clipped_relu": 6, "leaky_relu": 0.01}.get(str(mode), 1)
+    if mode == "leaky_relu":
+        return where(z > 0, x, x * c)
+    if mode == "softplus":
+        return x.mapped(np.logaddexp(0, z * c) / c, activated(x * c, "sigmoid").data)
+    if mode == "hardsigmoid":
+        return x.mapped((z / 6 + 0.5).clip(0, 1), (abs(z) < 3) / 6)
+    if mode == "hardswish":
+        return x * activated(x, "hardsigmoid")
+    if mode == "mish":
+        return x * activated(activated(x, "softplus"), "tanh")
+    if mode == "gelu_tanh":
+        return x * (activated((x + x**3 * 0.044715) * (2 / np.pi) ** 0.5, "tanh") + 1) * 0.5
     if mode in ("relu", "clipped_relu"):
         top = c if mode == "clipped_relu" else np.inf
         return x.mapped(z.clip(0, top), (z > 0) & (z < top))
@@ -25,7 +39,7 @@ def activated(x: Tensor, mode: str | None, coefficient: float | None = None) -> 
         return x.mapped(y := np.tanh(z), 1 - y * y)
     if mode == "elu":
         return where(z > 0, x, (x.exp() - 1) * c)
-    if mode == "swish":
+    if mode in ("swish", "silu"):
         return x * activated(x * c, "sigmoid")
     if mode == "gelu":
         return x * x.mapped((1 + erf(z / 2**0.5)) / 2, np.exp(-z * z / 2) / (2 * np.pi) ** 0.5)
@@ -33,11 +47,12 @@ def activated(x: Tensor, mode: str | None, coefficient: float | None = None) -> 
 
 
 def activation(case: Case) -> None:
-    mode = case.pick("relu", "clipped_relu", "sigmoid", "tanh", "elu", "swish", "gelu")
+    mode = case.pick(*get_args(Mode))
     has_graph = case.chance(0.2)  # which is compiled
     if mode == "gelu" or has_graph:
         case.without("float64")
-    coefficient = case.pick(None, 0.5, 1.75) if mode in ("clipped_relu", "elu", "swish") else None
+    has_coefficient = mode in ("clipped_relu", "elu", "swish", "leaky_relu", "softplus")
+    coefficient = case.pick(None, 0.5, 1.75) if has_coefficient else None
     x = case.normal(case.shape(case.between(0, 6)), 3)
     y, dy = activated(x, mode, coefficient), case.normal(x.shape)
     case.engines = 2 if has_graph else 1
@@ -54,6 +69,19 @@ def activation(case: Case) -> None:
         sizes={"dx": abs(dy.data) + 0.01},
         has_graph=has_graph,
     )
+
+
+def prelu(case: Case) -> None:
+    x = case.normal(case.shape(case.between(0, 5)))
+    wide = case.pick(case.dtype, compute_dtype(case.dtype))
+    weight = case.normal(case.pick((1,), x.shape[1:2] or (1,)), dtype=wide)
+    slopes = weight.reshape(-1, *[1] * (len(x.shape) - 2)) if x.shape else weight.reshape()
+    y, dy = where(x.data > 0, x, x * slopes), case.normal(x.shape)
+    case.check(cudnn.prelu, {"x": x, "weight": weight}, {"y": y})
+    dx, dweight = gradients([(y, dy)], x, weight)
+    sizes = {"dweight": (x.data.size / weight.data.size) ** 0.5}
+    arguments = {"dy": dy, "x": x, "weight": weight}
+    case.check(cudnn.prelu_backward, arguments, {"dx": dx, "dweight": dweight}, sizes=sizes)
 
 
 def softmax(case: Case) -> None:
@@ -140,10 +168,12 @@ def reduce(case: Case) -> None:
         rows = np.moveaxis(x.data, axes, range(-len(axes), 0)).reshape(*y.shape, count)
         expected["indices"] = {"min": -rows, "max": rows, "absmax": abs(rows)}[op].argmax(-1)
     sizes = {"y": count**0.5 if op == "sum" else 0.25}
-    case.check(cudnn.reduce, settings | {"indices": len(expected) > 1}, expected, sizes=sizes)
+    dtype = compute_dtype(case.dtype) if case.aside.random() < 0.3 else case.dtype
+    arguments = settings | {"indices": len(expected) > 1, "out_dtype": dtype}
+    case.check(cudnn.reduce, arguments, expected, sizes=sizes, out_dtype=dtype)
     if not is_product:
-        dy = case.normal(y.shape)
-        arguments = {"dy": dy, "y": case.tensor(y), **settings}
+        dy = case.normal(y.shape, dtype=dtype)
+        arguments = {"dy": dy, "y": case.tensor(y, dtype), **settings}
         (dx,) = gradients([(y, dy)], x)
         case.check(cudnn.reduce_backward, arguments, {"dx": dx}, sizes={"dx": 1e-2})
 

@@ -1,8 +1,9 @@
-"""Batch, layer and RMS norm."""
+"""Batch, group, layer and RMS norm."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import cudnn_ffi as cudnn
@@ -106,7 +107,10 @@ def _row_norm(case: Case, name: str) -> None:
     training = case.chance(0.6)
     expected = {"y": y, **(statistics if training else {})}
     settings = {"eps": _EPS, "training": training}
-    case.check(getattr(cudnn, name), inputs | settings, expected, sizes={"y": 1.5})
+    given = dict(inputs)
+    if is_centred and case.aside.random() < 0.3:
+        expected["y"] = y - given.pop("bias")
+    case.check(getattr(cudnn, name), given | settings, expected, sizes={"y": 1.5})
     if training:
         dy, terms = case.normal(x.shape), 2 * math.prod(leading) ** 0.5
         saved = {name: case.tensor(each, "float32") for name, each in statistics.items()}
@@ -125,3 +129,43 @@ def layer_norm(case: Case) -> None:
 
 def rms_norm(case: Case) -> None:
     _row_norm(case, "rms_norm")
+
+
+def grouped(
+    x: Tensor, groups: int, parameters: Mapping[str, Any], eps: float = _EPS
+) -> list[Tensor]:
+    """Group norm's result before its activation, its mean and its inv_std."""
+    normal, *statistics = normalised(x.reshape(x.shape[0], groups, -1), (2,), eps=eps)
+    y, shape = normal.reshape(*x.shape), (-1, *[1] * (len(x.shape) - 2))
+    y = y * parameters["scale"].reshape(*shape) if "scale" in parameters else y
+    y = y + parameters["bias"].reshape(*shape) if "bias" in parameters else y
+    return [y, *(each.reshape(-1, groups) for each in statistics)]
+
+
+def group_norm(case: Case) -> None:
+    is_instance, groups = case.chance(0.3), case.size(9)
+    channels, wide = groups * (1 if is_instance else case.size(9)), compute_dtype(case.dtype)
+    x = case.normal((case.size(4), channels, *case.shape(case.between(0, 3), 300)))
+    x, dtype = case.tensor(x + case.pick(0, 2)), case.pick(case.dtype, wide)
+    names = [name for name in ("scale", "bias") if case.chance(0.8)]
+    inputs = {"x": x} | {name: case.normal([channels], dtype=dtype) for name in names}
+    linear, mean, inv_std = grouped(x, groups, inputs)
+    activation = case.pick(None, "swish", "silu", "tanh", "relu")
+    if activation == "relu" and abs(linear.data).min() < 1e-4:  # either slope would be right
+        activation = None
+    y, training = activated(linear, activation), case.chance(0.7)
+    name = "instance_norm" if is_instance else "group_norm"
+    arguments = {**inputs, "activation": activation, "groups": None if is_instance else groups}
+    expected = {"y": y} | ({"mean": mean, "inv_std": inv_std} if training else {})
+    settings = {"eps": _EPS, "training": training}
+    case.check(getattr(cudnn, name), arguments | settings, expected, sizes={"y": 1.5})
+    if training:
+        dy, terms = case.normal(x.shape), 2 * (x.data.size / channels) ** 0.5
+        saved = {"mean": case.tensor(mean, wide), "inv_std": case.tensor(inv_std, wide)}
+        found = gradients([(y, dy)], *inputs.values())
+        case.check(
+            getattr(cudnn, f"{name}_backward"),
+            {"dy": dy, **arguments, **saved},
+            {f"d{name}": gradient for name, gradient in zip(inputs, found, strict=True)},
+            sizes={"dx": 2 * inv_std.data.max(), "dscale": terms, "dbias": terms},
+        )

@@ -10,6 +10,7 @@ import numpy as np
 
 import cudnn_ffi as cudnn
 from cudnn_ffi._descriptors.geometry import padding_pairs
+from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._verify.case import Case
 from cudnn_ffi._verify.families.convolutions import patches
 from cudnn_ffi._verify.tape import Tensor, gradients, where
@@ -135,7 +136,7 @@ def grid_sample(case: Case) -> None:
     pixels = np.floor(case.rng.uniform(-1.5, 2 * half + 1.5, shape)) + case.rng.uniform(
         0.2, 0.8, shape
     )
-    grid = case.tensor(pixels / half - 1)
+    grid = case.tensor(pixels / half - 1, case.pick(case.dtype, compute_dtype(case.dtype)))
     place = (grid + 1) * half
     corner, y = np.floor(place.data).astype(int), Tensor(0)
     for step in itertools.product((0, 1), repeat=2):

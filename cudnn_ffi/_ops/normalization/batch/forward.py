@@ -24,10 +24,7 @@ from cudnn_ffi._planning.reserve import RESERVE, UNSIZED_RESERVE
 from cudnn_ffi._planning.staging import MOST_ROWS
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.variables import (
-    Scalar,
-    on_gpu,
-)
+from cudnn_ffi._tensors.variables import Scalar, on_gpu
 from cudnn_ffi._tensors.view import View
 
 _RUNNING = "running_mean", "running_var"

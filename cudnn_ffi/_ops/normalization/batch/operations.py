@@ -20,11 +20,7 @@ from cudnn_ffi._ops.separate.epilogue import (
 from cudnn_ffi._planning.problem import Problem, check_dtype, check_spec
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.spec import TensorSpec
-from cudnn_ffi._tensors.variables import (
-    Epsilon,
-    Rule,
-    Scalar,
-)
+from cudnn_ffi._tensors.variables import Epsilon, Rule, Scalar
 
 
 def _check(x: TensorSpec, training: bool, **parameters: TensorSpec | None) -> None:

@@ -1,0 +1,168 @@
+"""Our one kernel, which moves data as cuDNN cannot: by any strides, an index, or to any type.
+
+It is PTX text that the driver compiles, so it needs no toolkit. A thread moves one element. Sizes
+and strides are parameters, so that a process loads only a few forms of it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cudnn_ffi._cuda import driver
+from cudnn_ffi._cuda.context import Context
+
+THREADS = 256
+
+# The parameter is an array of 64-bit words: these, then `AXIS_WORDS` for each axis, innermost
+# first. Strides and `step`, that of the indexed axis, count bytes.
+WORDS = "target", "source", "index", "count", "step", "limit", "ignored", "missing"
+AXIS_WORDS = "size", "multiplier", "shift", "target", "source", "index"
+
+# How each type lies in memory. A number stands for that many bytes, which are moved as they are.
+_STORED = {"float16": "u16", "bfloat16": "u16", "float32": "u32", "float64": "u64"}
+_STORED |= {"bool": "u8", "int8": "s8", "uint8": "u8", "int32": "s32", "int64": "s64"}
+_STORED |= {"1": "u8", "2": "u16", "4": "u32", "8": "u64", "16": "v2.u64"}
+
+# From the register %bits to the one that is named after its type, and back.
+_UNPACK = {
+    "float16": ("f32", ["cvt.u16.u64 %f16, %bits", "cvt.f32.f16 %f32, %f16"]),
+    "bfloat16": ("f32", ["cvt.u32.u64 %f32, %bits", "shl.b32 %f32, %f32, 16"]),
+    "float32": ("f32", ["cvt.u32.u64 %f32, %bits"]),
+    "float64": ("f64", ["mov.b64 %f64, %bits"]),
+}
+_PACK = {
+    "float16": ("f16", ["cvt.u64.u16 %bits, %f16"]),
+    "bfloat16": (  # to nearest even, on GPUs that have no instruction for it too
+        "f32",
+        [
+            "setp.nan.f32 %p, %f32, %f32",
+            "bfe.u32 %a, %f32, 16, 1",
+            "add.u32 %a, %a, 32767",
+            "add.u32 %a, %a, %f32",
+            "shr.u32 %a, %a, 16",
+            "selp.b32 %a, 32704, %a, %p",
+            "cvt.u64.u32 %bits, %a",
+        ],
+    ),
+    "float32": ("f32", ["cvt.u64.u32 %bits, %f32"]),
+    "float64": ("f64", ["mov.b64 %bits, %f64"]),
+}
+_INTEGER_IN, _INTEGER_OUT = ("s64", ["mov.b64 %s64, %bits"]), ("s64", ["mov.b64 %bits, %s64"])
+
+
+class Form(NamedTuple):
+    rank: int
+    source: str
+    target: str
+    index_type: str  # "" if there is no index
+    scatters: bool  # whether the index is into the target, which is then added to
+    ignores: bool = False  # whether one index is passed over, or negative ones count from the end
+
+
+def divider(size: int) -> tuple[int, int]:
+    """(m, s) such that n // size == (n + (n * m >> 32)) >> s, for n below 2**31."""
+    shift = (size - 1).bit_length()
+    return ((1 << shift) - size << 32) // size + 1, shift
+
+
+@functools.cache
+def ptx(form: Form) -> str:
+    oldest = 60 if form.scatters and form.target == "float64" else 50
+    size = 8 * (len(WORDS) + form.rank * len(AXIS_WORDS))
+    lines = (each if each.endswith(":") else f"  {each};" for each in _instructions(form))
+    return "\n".join(
+        [
+            f".version 6.0\n.target sm_{oldest}\n.address_size 64",
+            f".visible .entry move(.param .align 8 .b8 words[{size}]) {{",
+            "  .reg .pred %p;\n  .reg .b16 %f16;\n  .reg .b32 %rest, %outer, %a, %b, %f32;",
+            "  .reg .b64 %target, %source, %index, %at, %word, %bits, %more, %f64, %s64;",
+            *lines,
+            "}\n",
+        ]
+    )
+
+
+def _word(name: str, axis: int | None = None) -> str:
+    if axis is None:
+        return f"[words+{8 * WORDS.index(name)}]"
+    return f"[words+{8 * (len(WORDS) + axis * len(AXIS_WORDS) + AXIS_WORDS.index(name))}]"
+
+
+def _instructions(form: Form) -> Iterator[str]:
+    yield from ("mov.u32 %a, %ctaid.x", "mov.u32 %b, %tid.x")
+    yield from (f"mad.lo.u32 %rest, %a, {THREADS}, %b", f"ld.param.u32 %a, {_word('count')}")
+    yield from ("setp.ge.u32 %p, %rest, %a", "@%p ret")
+    yield from _find_addresses(form)
+    if form.index_type:
+        yield from _follow_index(form)
+    bits = "{%bits, %more}" if form.source == "16" else "%bits"
+    yield f"ld.global.{_STORED[form.source]} {bits}, [%source]"
+    if not form.source.isdigit():
+        yield from _convert(form.source, form.target)
+    if form.scatters:
+        kind = _PACK[form.target][0]
+        yield f"red.global.add.{kind} [%target], %{kind}"
+    else:
+        yield from ("store:", f"st.global.{_STORED[form.target]} [%target], {bits}")
+    yield "ret"
+
+
+def _find_addresses(form: Form) -> Iterator[str]:
+    operands = ("target", "source", "index")[: 2 + bool(form.index_type)]
+    for name in operands:
+        yield from (f"ld.param.u64 %{name}, {_word(name)}", f"cvta.to.global.u64 %{name}, %{name}")
+    for axis in range(form.rank):
+        if axis < form.rank - 1:
+            yield f"ld.param.u32 %a, {_word('multiplier', axis)}"
+            yield "mad.hi.u32 %outer, %rest, %a, %rest"
+            yield from (f"ld.param.u32 %a, {_word('shift', axis)}", "shr.u32 %outer, %outer, %a")
+            yield from (f"ld.param.u32 %a, {_word('size', axis)}", "mul.lo.u32 %a, %outer, %a")
+            yield from ("sub.u32 %a, %rest, %a", "cvt.u64.u32 %at, %a", "mov.b32 %rest, %outer")
+        else:
+            yield "cvt.u64.u32 %at, %rest"
+        for name in operands:
+            yield f"ld.param.u64 %word, {_word(name, axis)}"
+            yield f"mad.lo.s64 %{name}, %at, %word, %{name}"
+
+
+def _follow_index(form: Form) -> Iterator[str]:
+    """An ignored index gives zero bits, and one that is out of range those of `missing`."""
+    give_up, indexed = ("@%p ret", "%target") if form.scatters else ("@%p bra store", "%source")
+    yield f"ld.global.{_STORED[form.index_type]} %at, [%index]"
+    if form.ignores:
+        yield from (
+            "mov.b64 %bits, 0",
+            "mov.b64 %more, 0",
+            f"ld.param.u64 %word, {_word('ignored')}",
+        )
+        yield from ("setp.eq.s64 %p, %at, %word", give_up)
+    yield f"ld.param.u64 %word, {_word('limit')}"
+    if not form.ignores:
+        yield from ("setp.lt.s64 %p, %at, 0", "@%p add.s64 %at, %at, %word")
+    yield from (f"ld.param.u64 %bits, {_word('missing')}", "mov.b64 %more, %bits")
+    yield from ("setp.ge.u64 %p, %at, %word", give_up)
+    yield f"ld.param.u64 %word, {_word('step')}"
+    yield f"mad.lo.s64 {indexed}, %at, %word, {indexed}"
+
+
+def _convert(source: str, target: str) -> Iterator[str]:
+    (old, unpack), (new, pack) = _UNPACK.get(source, _INTEGER_IN), _PACK.get(target, _INTEGER_OUT)
+    yield from unpack
+    if target == "bool":
+        zero = {"s64": "0", "f32": "0f00000000", "f64": "0d0000000000000000"}[old]
+        yield from (f"setp.eq.{old} %p, %{old}, {zero}", "selp.b64 %s64, 0, 1, %p")
+    elif old != new:
+        rounding = ".rzi" if new == "s64" else "" if (old, new) == ("f32", "f64") else ".rn"
+        yield f"cvt{rounding}.{new}.{old} %{new}, %{old}"
+    yield from pack
+
+
+def kernel(context: Context, form: Form) -> int:
+    """It is loaded into the context, which must be current, and goes when that does."""
+    if form not in context.kernels:
+        with driver.relaxed():
+            module = driver.get("cuModuleLoadData", "CUmodule", ptx(form).encode())
+            context.kernels[form] = driver.get("cuModuleGetFunction", "CUfunction", module, b"move")
+    return context.kernels[form]

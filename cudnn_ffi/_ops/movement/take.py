@@ -1,0 +1,93 @@
+"""Picking slices by their positions, as an embedding does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cudnn_ffi._arguments import Ints, integers
+from cudnn_ffi._calling.operation import Operation
+from cudnn_ffi._descriptors.geometry import Shape
+from cudnn_ffi._planning.moving import INDEX_TYPES, Index, gather, move, scatter_add
+from cudnn_ffi._planning.problem import Problem, check_dtype, check_spec
+from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._planning.staging import checked_axis
+from cudnn_ffi._tensors.dtypes import compute_dtype
+from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.view import View
+
+
+def _aligned(x: View, indices: View, y: View, axis: int) -> tuple[View, View, Index]:
+    """With one rank: `y` gains an axis of size 1 for that of `x`, and `x` those of the indices."""
+    count, after = indices.spec.ndim, x.spec.ndim - axis - 1
+    positions = indices.unsqueeze(count, after).unsqueeze(0, axis + 1)
+    return x.unsqueeze(axis + 1, count), y.unsqueeze(axis), Index(positions, axis)
+
+
+@dataclass(frozen=True)
+class Take(Problem, name="take"):
+    x: TensorSpec
+    indices: TensorSpec
+    axis: int
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        shape = *self.x.shape[: self.axis], *self.indices.shape, *self.x.shape[self.axis + 1 :]
+        keeps_rank = self.indices.ndim == 1
+        return {"y": like(self.x, shape) if keeps_rank else TensorSpec(shape, self.x.dtype)}
+
+    def legacy(self, program: Program) -> None:
+        gather(program, *_aligned(program["x"], program["indices"], program["y"], self.axis))
+
+    def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
+        return TakeBackward(like(outputs["y"]), self.indices, self.x.shape, self.axis)
+
+
+@dataclass(frozen=True)
+class TakeBackward(Problem, name="take_backward"):
+    dy: TensorSpec
+    indices: TensorSpec
+    x_shape: Shape
+    axis: int
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        keeps_rank, shape = self.indices.ndim == 1, self.x_shape
+        return {"dx": like(self.dy, shape) if keeps_rank else TensorSpec(shape, self.dy.dtype)}
+
+    def legacy(self, program: Program) -> None:
+        if program.options.deterministic:
+            unsupported("the gradient of take is not deterministic: it sums with atomics")
+        dx = sums = program["dx"]
+        if dx.spec != (wide := like(dx.spec, dtype=compute_dtype(dx.dtype))):
+            sums = program.scratch_like(wide)
+        program.fill(sums, 0)
+        target, dy, index = _aligned(sums, program["indices"], program["dy"], self.axis)
+        scatter_add(program, dy, target, index)
+        if sums != dx:
+            move(program, sums, dx)
+
+
+def _checked(x: TensorSpec, indices: TensorSpec, axis: int) -> Take:
+    check_dtype("indices", indices, INDEX_TYPES)
+    axis = checked_axis(axis, x.ndim)
+    if indices.size and not x.shape[axis]:
+        raise ValueError(f"x of shape {x.shape} has nothing to take along axis {axis}")
+    return Take(x, indices, axis)
+
+
+@Operation
+def take(x: TensorSpec, indices: TensorSpec, axis: int = 0) -> Problem:
+    """The slices of `x` along `axis` that `indices` name, as in NumPy.
+
+    A negative index counts from the end. One that is out of range gives NaN, or 0 for integers.
+    """
+    return _checked(x, indices, axis)
+
+
+@Operation
+def take_backward(dy: TensorSpec, indices: TensorSpec, x_shape: Ints, axis: int = 0) -> Problem:
+    """The gradient of `take`. An index that is out of range adds nothing."""
+    check_dtype("dy", dy)
+    x = TensorSpec(integers("x_shape", x_shape, minimum=0), dy.dtype)
+    forward = _checked(x, indices, axis)
+    check_spec("dy", dy, forward.outputs()["y"].shape, dy.dtype)
+    return TakeBackward(dy, indices, x.shape, forward.axis)

@@ -1,0 +1,93 @@
+"""Group norm, cross-entropy, the activations without a kernel and mixed types, against PyTorch."""
+
+import numpy as np
+import pytest
+
+import cudnn_ffi as cudnn
+from tests.gpu.classic_support import check
+from tests.gpu.support import FLOATS, assert_close, functional, leaf, random, torch
+
+LAYOUTS = ["NCHW", "NHWC"]
+ACTIVATIONS = "leaky_relu", "softplus", "hardsigmoid", "hardswish", "mish", "gelu_tanh", "silu"
+
+
+def in_pytorch(mode):
+    if mode == "gelu_tanh":
+        return lambda x: functional.gelu(x, approximate="tanh")
+    return getattr(functional, mode)
+
+
+@pytest.mark.parametrize("api", [None, "legacy"])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("mode", ACTIVATIONS)
+def test_activation(mode, dtype, api):
+    values = {"x": random((2, 3, 5, 7), dtype) * 4}
+    check("activation", in_pytorch(mode), values, dtype, mode=mode, api=api)
+
+
+@pytest.mark.parametrize("mode", ACTIVATIONS)
+def test_an_activation_is_exact_far_from_zero(mode):
+    values = np.float32([-1e30, -200, -30, -15, 15, 30, 200, 1e30])
+    y = cudnn.activation(cudnn.to_device(values), mode).get()
+    np.testing.assert_allclose(y, in_pytorch(mode)(leaf(values)).detach(), 1e-4, 1e-20)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("slopes", [1, 6])
+def test_prelu(slopes, layout):
+    values = {"x": random((2, 6, 5, 3)), "weight": random(slopes)}
+    check("prelu", functional.prelu, values, "float32", layout)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("groups", [1, 3, None])
+def test_group_and_instance_norm(groups, dtype, layout):
+    values = [random(shape, dtype, seed) for seed, shape in enumerate([(2, 12, 7, 5), 12, 12])]
+    x, scale, bias = (cudnn.to_device(each, dtype, layout=layout) for each in values)
+    host = list(map(leaf, values))
+    expected = functional.silu(functional.group_norm(host[0], groups or 12, *host[1:]))
+    expected.backward(leaf(dy := random(x.shape, dtype, 9)))
+    name, leading = ("group_norm", (x, groups)) if groups else ("instance_norm", (x,))
+    y, *saved = getattr(cudnn, name)(*leading, scale, bias, activation="silu", training=True)
+    assert_close(y, expected, dtype)
+    arguments = cudnn.to_device(dy, dtype, layout=layout), *leading, *saved, scale, bias
+    gradients = getattr(cudnn, f"{name}_backward")(*arguments, activation="silu")
+    for gradient, source in zip(gradients, host, strict=True):
+        assert_close(gradient, source.grad, dtype)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_cross_entropy(reduction, dtype, layout):
+    values, classes = (
+        random((3, 5, 6, 7), dtype),
+        np.random.default_rng(0).integers(0, 5, (3, 6, 7)),
+    )
+    classes[0] = 255
+    settings = {"ignore_index": 255, "reduction": reduction}
+    expected = functional.cross_entropy(host := leaf(values), torch.tensor(classes), **settings)
+    expected.sum().backward()
+    arrays = cudnn.to_device(values, dtype, layout=layout), cudnn.to_device(classes)
+    loss = cudnn.cross_entropy(*arrays, **settings)
+    assert_close(loss, expected, "float64" if dtype == "float64" else "float32")
+    gradient = cudnn.cross_entropy_backward(cudnn.fill(loss, 1), *arrays, **settings)
+    assert_close(gradient, host.grad, dtype)
+
+
+def test_a_label_that_is_no_class_gives_nan():
+    logits, labels = cudnn.to_device(np.zeros((4, 2))), cudnn.to_device(np.array([1, 2, -1, -100]))
+    losses = cudnn.cross_entropy(logits, labels, reduction="none").get()
+    np.testing.assert_allclose(losses, [np.log(2), np.nan, np.nan, 0])
+
+
+def test_a_long_sum_of_float16_fits_in_float32():
+    ones = cudnn.to_device(np.ones(131_072, "float16"))
+    assert cudnn.reduce(ones, "sum", out_dtype="float32").get() == 131_072
+
+
+def test_a_float32_grid_leaves_a_large_bfloat16_image_as_it_is():
+    values, theta = random((1, 1, 256, 256), "bfloat16"), np.eye(2, 3, dtype="float32")[None]
+    grid = cudnn.affine_grid(cudnn.to_device(theta), 256)
+    assert_close(cudnn.grid_sample(cudnn.to_device(values, "bfloat16"), grid), values, "bfloat16")
