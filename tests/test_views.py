@@ -139,11 +139,11 @@ def test_arrays_that_differ_have_different_keys(library, view, data):
 
 @seeded
 @given(views(), st.booleans())
-def test_reversed_and_broadcast_views_are_refused(view, is_reversed):
+def test_reversed_and_broadcast_views_are_not_written(view, is_reversed):
     assume(len(view) > 1)
     odd = view[::-1] if is_reversed else np.broadcast_to(view[:1], view.shape)
-    with pytest.raises(ValueError, match="x: .*make a copy"):
-        arrays.spec_of("x", Interface(odd))
+    with pytest.raises(ValueError, match=r"x: it is (reversed or broadcast|read-only)"):
+        arrays.spec_of("x", Interface(odd), written=True)
 
 
 def test_numbas_default_stream_is_taken():

@@ -15,7 +15,7 @@ _MAX_WORK = 100_000
 
 def check_overlap(executable: Executable, pointers: dict[str, int]) -> None:
     problem, specs = executable.request.problem, executable.inputs | executable.outputs
-    spans = {name: (pointers[name], pointers[name] + spec.nbytes) for name, spec in specs.items()}
+    spans = {name: (pointer, pointer + specs[name].nbytes) for name, pointer in pointers.items()}
     for index, written in enumerate((*executable.outputs, *problem.updates())):
         start, end = spans[written]
         for name, (other_start, other_end) in spans.items():

@@ -9,8 +9,9 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from cudnn_ffi._calling.overlap import check_overlap
+from cudnn_ffi._calling.straightening import Straightened
 from cudnn_ffi._cuda import driver
-from cudnn_ffi._cuda.arrays import Array, with_kinds
+from cudnn_ffi._cuda.arrays import Array, stored_of, with_kinds
 from cudnn_ffi._cuda.cache import Cache
 from cudnn_ffi._cuda.memory import check_reachable
 from cudnn_ffi._cuda.ordering import (
@@ -66,7 +67,10 @@ class Shortcut:
         results = tuple(executable.outputs) or executable.request.problem.updates()[:1]
         pick, named = operator.itemgetter(*map(self._names.index, results)), result_type(results)
         self.result: Any = pick if len(results) == 1 else lambda arrays: named._make(pick(arrays))
-        self._sizes = [specs[name].nbytes for name in self._names]
+        stored = {name: stored_of(name, given[name]) for name in executable.inputs}
+        self._copied = copied = {n: each for n, each in stored.items() if not each.is_straight}
+        self._runner = Straightened(executable, copied) if copied else executable
+        self._sizes = [(copied[n].spec if n in copied else specs[n]).nbytes for n in self._names]
         written = map(
             self._names.index, (*executable.outputs, *executable.request.problem.updates())
         )
@@ -119,19 +123,24 @@ class Shortcut:
         addresses = self._check(site, pointers)
         if stream != DEFAULT_STREAM:
             check_stream(stream, site.context)
-        workspace = site.workspace(stream, self.executable.workspace_size)
-        return self.executable.bind(addresses, workspace, stream)
+        workspace = site.workspace(stream, self._runner.workspace_size)
+        return self._runner.bind(addresses, workspace, stream)
 
     def _check(self, site: Site, pointers: list[int]) -> Addresses:
         """An address that the last binding had too is trusted, as in a repeated call."""
-        addresses, sizes = {}, self._sizes
+        addresses, sizes, copied = {}, self._sizes, self._copied
+        if copied:
+            pairs = zip(self._names, pointers, strict=True)
+            pointers = [at + copied[name].offset if name in copied else at for name, at in pairs]
         for index, name in enumerate(self._names):
             addresses[name] = pointer = pointers[index]
             if pointer != self._checked[index] and sizes[index]:
                 check_reachable(name, pointer, sizes[index], site.context, site.allocation_at)
         for a, b in self._rivals:
             if -sizes[a] < pointers[a] - pointers[b] < sizes[b]:
-                check_overlap(self.executable, addresses)
+                check_overlap(
+                    self.executable, {n: addresses[n] for n in addresses if n not in copied}
+                )
                 break
         self._checked = pointers
         return addresses
@@ -152,8 +161,8 @@ class Shortcut:
         def record(capture: Capture) -> None:
             self.allocate(arrays, pointers)
             capture.admit(self.operands(arrays), stream)
-            workspace = capture.workspace(self.executable.workspace_size)
-            launches = self.executable.bind(self._check(site, pointers), workspace, capture.stream)
+            workspace = capture.workspace(self._runner.workspace_size)
+            launches = self._runner.bind(self._check(site, pointers), workspace, capture.stream)
             capture.kept.append(launches)
             launches.run(values)
 

@@ -13,7 +13,7 @@ from cudnn_ffi._cuda import device_array, dlpack
 from cudnn_ffi._cuda.device_array import DeviceArray
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM, stream_handle
 from cudnn_ffi._tensors.dtypes import DATA_TYPES, dtype_name, numpy_dtype
-from cudnn_ffi._tensors.spec import TensorSpec, alignment_of, has_layout
+from cudnn_ffi._tensors.spec import Stored, TensorSpec, dense_strides, has_layout
 
 Array: TypeAlias = Any
 """A GPU array of any supported library; where only a plan is made, also a `TensorSpec`."""
@@ -309,22 +309,24 @@ def _byte_strides(spec: TensorSpec) -> tuple[int, ...]:
 
 def spec_of(name: str, array: Array, *, written: bool = False) -> TensorSpec:
     """The spec of the GPU array (or spec) that was passed as `name`."""
-    if isinstance(array, TensorSpec):
-        return array
+    return array if isinstance(array, TensorSpec) else stored_of(name, array, written).seen
+
+
+def stored_of(name: str, array: Array, written: bool = False) -> Stored:
     kind = kind_of(array)
     if kind is None:
         advice = ": copy it with cudnn_ffi.to_device()" if np.iterable(array) else ""
         what = "a host array" if isinstance(array, np.ndarray) else type(array).__name__
         raise TypeError(f"{name} must be a GPU array, not {what}{advice}")
     try:
-        return _read_spec(kind, array, written)
+        return _read(kind, array, written)
     except (TypeError, ValueError) as error:
         raise (TypeError if isinstance(error, TypeError) else ValueError)(
             f"{name}: {error}"
         ) from None
 
 
-def _read_spec(kind: Kind, array: Array, written: bool) -> TensorSpec:
+def _read(kind: Kind, array: Array, written: bool) -> Stored:
     shape, strides, dtype, read_only = kind.describe(array)
     if written and read_only:
         raise ValueError("it is read-only")
@@ -334,6 +336,9 @@ def _read_spec(kind: Kind, array: Array, written: bool) -> TensorSpec:
     steps = [step for n, step in zip(shape, strides or (), strict=False) if n > 1]
     if any(offset % itemsize for offset in (pointer, *steps)):
         raise ValueError(f"its elements do not start at multiples of {itemsize} bytes")
-    if strides is not None:
-        strides = [stride // itemsize for stride in strides]
-    return TensorSpec(shape, dtype, strides=strides, alignment=alignment_of(pointer))
+    if strides is None:
+        strides = [stride * itemsize for stride in dense_strides(shape, range(len(shape)))]
+    stored = Stored.of(shape, dtype, [stride // itemsize for stride in strides], pointer)
+    if written and not stored.is_straight:
+        raise ValueError("it is reversed or broadcast, so it can only be read")
+    return stored

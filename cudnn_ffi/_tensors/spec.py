@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from cudnn_ffi._arguments import Ints, choice, integer, integers
 from cudnn_ffi._tensors.dtypes import DATA_TYPES, dtype_name
@@ -169,3 +169,28 @@ def like(spec: TensorSpec, shape: Sequence[int] | None = None, dtype: str = "") 
     """A fresh tensor without gaps, of the same rank as `spec` and with its axes in that order."""
     shape = spec.shape if shape is None else shape
     return TensorSpec(shape, dtype or spec.dtype, strides=dense_strides(shape, memory_order(spec)))
+
+
+class Stored(NamedTuple):
+    """The elements behind an array that may be reversed or broadcast."""
+
+    spec: TensorSpec  # with a size of 1 where the array is broadcast
+    flipped: tuple[int, ...]
+    offset: int  # in bytes, from the array's first element to its lowest
+    seen: TensorSpec  # what a plan takes: `spec` itself, or else a copy of the whole array
+
+    @classmethod
+    def of(cls, shape: Sequence[int], dtype: str, strides: Sequence[int], address: int) -> Stored:
+        axes = [] if 0 in shape else [axis for axis, size in enumerate(shape) if size > 1]
+        if len(strides) != len(shape) or all(strides[axis] > 0 for axis in axes):
+            spec = TensorSpec(shape, dtype, strides=strides, alignment=alignment_of(address))
+            return cls(spec, (), 0, spec)
+        flipped = tuple(axis for axis in axes if strides[axis] < 0)
+        offset = sum((shape[a] - 1) * strides[a] for a in flipped) * DATA_TYPES[dtype].itemsize
+        sizes = [size if stride else 1 for size, stride in zip(shape, strides, strict=True)]
+        spec = cls.of(sizes, dtype, [abs(stride) for stride in strides], address + offset).spec
+        return cls(spec, flipped, offset, like(spec, shape))
+
+    @property
+    def is_straight(self) -> bool:
+        return self.spec is self.seen

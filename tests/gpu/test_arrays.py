@@ -156,12 +156,22 @@ def test_bfloat16_of_pytorch_and_jax():
         cudnn.conv(only_interface(x, typestr="<V2"), w)
 
 
+@pytest.mark.parametrize("library", ["cupy", "pycuda"])
+def test_a_reversed_filter(library):
+    y = cudnn.conv(upload(library, X), upload(library, W)[:, :, ::-1, ::-1])
+    assert_close(y, convolved(X, W[:, :, ::-1, ::-1]))
+
+
+def test_a_broadcast_input():
+    y = cudnn.conv(upload("torch", X)[:1].expand(X.shape), upload("torch", W))
+    assert_close(y, np.broadcast_to(Y[:1], Y.shape))
+
+
 def test_arrays_that_are_refused():
     x, w, y = (upload("cupy", values) for values in (X, W, Y))
     address = x.data.ptr
     for bad, error, message in [
-        (x[:, :, ::-1], ValueError, "x: a negative stride"),
-        (cupy.broadcast_to(x[:1], x.shape), ValueError, "x: .* broadcasting"),
+        (only_interface(x, strides=(4, 4, 4, 4)), ValueError, "x: .* share memory"),
         (x.astype("complex64"), TypeError, "x: its type is complex64"),
         (X, TypeError, "x must be a GPU array, not a host array"),
         (torch.tensor(X), TypeError, "x: it is on the cpu"),

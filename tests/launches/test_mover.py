@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import subprocess
+import types
 from importlib import metadata
 
 import numpy as np
@@ -127,3 +128,45 @@ def test_a_list_of_arrays_repeats_with_new_addresses_and_makes_a_node(gpu):
             arrays = [cudnn.to_device(each + shift) for each in (a, b)]
             assert (cudnn.concatenate(arrays=arrays).get() == np.r_[a, b] + shift).all()
             assert (plan(*arrays).get() == np.r_[b, a, b] + shift).all()
+
+
+def seen_through(array, values, view):
+    """The part of the GPU's `array` that `view` is of `values`."""
+    address = array.__cuda_array_interface__["data"][0] + view.ctypes.data - values.ctypes.data
+    interface = view.__array_interface__ | {"data": (address, False)}
+    return types.SimpleNamespace(__cuda_array_interface__=interface, base=array)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64", "int8"])
+def test_reversed_and_broadcast_inputs_are_read_as_numpy_does(gpu, dtype):
+    rng, values = np.random.default_rng(0), np.arange(120).astype(dtype).reshape(3, 5, 8)
+    with with_memory(gpu):
+        whole = cudnn.to_device(values)
+        for _ in range(60):
+            view = values[tuple(slice(None, None, rng.choice([1, -1, -2, 9])) for _ in range(3))]
+            view = view.transpose(rng.permutation(3))
+            view = np.broadcast_to(view, [4 if n == 1 else n for n in view.shape])
+            x = seen_through(whole, values, view)
+            plan = cudnn.concatenate.plan([x, x])
+            for y in (cudnn.concatenate([x, x]), plan(x, x), plan.bind(x, x)()):
+                assert (y.get() == np.r_[view, view]).all()
+
+
+def test_an_array_may_be_reversed_onto_itself(gpu):
+    values = np.arange(1000, dtype="float32")
+    with with_memory(gpu):
+        x = cudnn.to_device(values)
+        backwards = seen_through(x, values, values[::-1])
+        for expected in (values[::-1], values, values[::-1]):
+            assert (cudnn.cast(backwards, "float32", out=x).get() == expected).all()
+        with pytest.raises(ValueError, match="out: it is reversed or broadcast"):
+            cudnn.cast(x, "float32", out=backwards)
+        with pytest.raises(ValueError, match="x: it is reversed or broadcast"):
+            cudnn.fill(backwards, 1)
+
+
+def test_a_reversed_input_must_lie_within_its_memory(gpu):
+    values = np.zeros(8, "float32")
+    x = seen_through(cudnn.DeviceArray(4, "float32"), values[4:], values[::-1])
+    with pytest.raises(ValueError, match="x does not point to GPU memory"):
+        cudnn.scale(x, 2)
