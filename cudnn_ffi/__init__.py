@@ -61,8 +61,14 @@ _EXPORTS = {
     "_ops.pointwise.activations": "activation activation_backward",
     "_ops.pointwise.arithmetic": "add fill op_tensor op_tensor_backward scale",
     "_ops.pointwise.dropout": "dropout dropout_backward",
+    "_ops.pointwise.elementary": (
+        "absolute absolute_backward ceil ceil_backward cos cos_backward div div_backward erf "
+        "erf_backward exp exp_backward floor floor_backward log log_backward neg neg_backward "
+        "reciprocal reciprocal_backward rsqrt rsqrt_backward sin sin_backward sqrt sqrt_backward "
+        "tan tan_backward"
+    ),
     "_ops.pointwise.prelu": "prelu prelu_backward",
-    "_ops.pooling": "avg_pool avg_pool_backward max_pool max_pool_backward",
+    "_ops.pooling.operations": "avg_pool avg_pool_backward max_pool max_pool_backward",
     "_ops.reduction": "reduce reduce_backward",
     "_ops.sequences.ctc": "ctc_loss ctc_loss_backward",
     "_ops.sequences.recurrent": "rnn rnn_backward",

@@ -57,7 +57,7 @@ from ._loader import load as load
 from ._backend.target import record_device as record_device
 from ._cuda.device_array import to_device as to_device
 
-__all__ = ['enums', 'ActivationDescriptor', 'AllocFailedError', 'BackendDescriptor', 'BadParamError', 'BoundCall', 'CTCLossDescriptor', 'CaptureError', 'ConvolutionDescriptor', 'CudnnError', 'DeviceArray', 'DeviceRecord', 'DriverError', 'DropoutDescriptor', 'ExecutionFailedError', 'FeatureUnavailableError', 'FilterDescriptor', 'FoldedDescriptors', 'Graph', 'GraphTensor', 'Installation', 'InternalError', 'LRNDescriptor', 'Library', 'LibraryLoadError', 'LibraryNotFoundError', 'NoDeviceError', 'NotInitializedError', 'NotSupportedError', 'OpTensorDescriptor', 'Plan', 'PoolingDescriptor', 'RNN', 'RNNDataDescriptor', 'RNNDescriptor', 'Recording', 'ReduceTensorDescriptor', 'SpatialTransformerDescriptor', 'StatusError', 'TensorDescriptor', 'TensorSpec', 'TensorTransformDescriptor', 'Version', 'activation', 'activation_backward', 'adaptive_avg_pool', 'adaptive_avg_pool_backward', 'add', 'affine_grid', 'affine_grid_backward', 'attention', 'attention_backward', 'avg_pool', 'avg_pool_backward', 'batch_norm', 'batch_norm_backward', 'capture', 'cast', 'concatenate', 'concatenate_backward', 'conv', 'conv_backward_bias', 'conv_backward_data', 'conv_backward_weights', 'conv_transpose', 'conv_transpose_backward_data', 'conv_transpose_backward_weights', 'cross_entropy', 'cross_entropy_backward', 'ctc_loss', 'ctc_loss_backward', 'divisive_norm', 'divisive_norm_backward', 'dropout', 'dropout_backward', 'dropout_state', 'fill', 'folded_backward_data_descriptors', 'grid_sample', 'grid_sample_backward', 'group_norm', 'group_norm_backward', 'installations', 'instance_norm', 'instance_norm_backward', 'layer_norm', 'layer_norm_backward', 'load', 'local_response_norm', 'local_response_norm_backward', 'log_softmax', 'log_softmax_backward', 'matmul', 'matmul_backward', 'max_pool', 'max_pool_backward', 'op_tensor', 'op_tensor_backward', 'pad', 'pad_backward', 'prelu', 'prelu_backward', 'record_device', 'reduce', 'reduce_backward', 'resize', 'resize_backward', 'rms_norm', 'rms_norm_backward', 'rnn', 'rnn_backward', 'scale', 'softmax', 'softmax_backward', 'take', 'take_backward', 'to_device', 'transform', 'transform_backward']
+__all__ = ['enums', 'ActivationDescriptor', 'AllocFailedError', 'BackendDescriptor', 'BadParamError', 'BoundCall', 'CTCLossDescriptor', 'CaptureError', 'ConvolutionDescriptor', 'CudnnError', 'DeviceArray', 'DeviceRecord', 'DriverError', 'DropoutDescriptor', 'ExecutionFailedError', 'FeatureUnavailableError', 'FilterDescriptor', 'FoldedDescriptors', 'Graph', 'GraphTensor', 'Installation', 'InternalError', 'LRNDescriptor', 'Library', 'LibraryLoadError', 'LibraryNotFoundError', 'NoDeviceError', 'NotInitializedError', 'NotSupportedError', 'OpTensorDescriptor', 'Plan', 'PoolingDescriptor', 'RNN', 'RNNDataDescriptor', 'RNNDescriptor', 'Recording', 'ReduceTensorDescriptor', 'SpatialTransformerDescriptor', 'StatusError', 'TensorDescriptor', 'TensorSpec', 'TensorTransformDescriptor', 'Version', 'absolute', 'absolute_backward', 'activation', 'activation_backward', 'adaptive_avg_pool', 'adaptive_avg_pool_backward', 'add', 'affine_grid', 'affine_grid_backward', 'attention', 'attention_backward', 'avg_pool', 'avg_pool_backward', 'batch_norm', 'batch_norm_backward', 'capture', 'cast', 'ceil', 'ceil_backward', 'concatenate', 'concatenate_backward', 'conv', 'conv_backward_bias', 'conv_backward_data', 'conv_backward_weights', 'conv_transpose', 'conv_transpose_backward_data', 'conv_transpose_backward_weights', 'cos', 'cos_backward', 'cross_entropy', 'cross_entropy_backward', 'ctc_loss', 'ctc_loss_backward', 'div', 'div_backward', 'divisive_norm', 'divisive_norm_backward', 'dropout', 'dropout_backward', 'dropout_state', 'erf', 'erf_backward', 'exp', 'exp_backward', 'fill', 'floor', 'floor_backward', 'folded_backward_data_descriptors', 'grid_sample', 'grid_sample_backward', 'group_norm', 'group_norm_backward', 'installations', 'instance_norm', 'instance_norm_backward', 'layer_norm', 'layer_norm_backward', 'load', 'local_response_norm', 'local_response_norm_backward', 'log', 'log_backward', 'log_softmax', 'log_softmax_backward', 'matmul', 'matmul_backward', 'max_pool', 'max_pool_backward', 'neg', 'neg_backward', 'op_tensor', 'op_tensor_backward', 'pad', 'pad_backward', 'prelu', 'prelu_backward', 'reciprocal', 'reciprocal_backward', 'record_device', 'reduce', 'reduce_backward', 'resize', 'resize_backward', 'rms_norm', 'rms_norm_backward', 'rnn', 'rnn_backward', 'rsqrt', 'rsqrt_backward', 'scale', 'sin', 'sin_backward', 'softmax', 'softmax_backward', 'sqrt', 'sqrt_backward', 'take', 'take_backward', 'tan', 'tan_backward', 'to_device', 'transform', 'transform_backward']
 _A = TypeVar("_A")  # the type of the first input, which the results have too
 
 class _OnePlan(Plan):
@@ -302,6 +302,18 @@ class _YReservePlan(Plan):
     @overload
     def __call__(self, /, **kwargs: Any) -> _YReserve[Any]: ...
 
+class _absolute:
+    def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
+        """The magnitude of each element."""
+    def plan(self, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+absolute: _absolute
+
+class _absolute_backward:
+    def __call__(self, dy: _A, x: Any, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `absolute`."""
+    def plan(self, dy: Any, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+absolute_backward: _absolute_backward
+
 class _activation:
     def __call__(self, x: _A, mode: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu', 'clipped_relu', 'leaky_relu', 'softplus', 'hardsigmoid', 'hardswish', 'mish', 'gelu_tanh'], *, coefficient: float | None = None, **keywords: Unpack[Keywords]) -> _A:
         """Apply a function to each element: "relu", "leaky_relu", "clipped_relu", "sigmoid", "tanh",
@@ -390,15 +402,15 @@ class _attention_backward:
 attention_backward: _attention_backward
 
 class _avg_pool:
-    def __call__(self, x: _A, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, count_padding: bool = True, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, x: _A, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, count_padding: bool = True, **keywords: Unpack[Keywords]) -> _A:
         """The mean of each window, as `max_pool` places them. `count_padding` counts it as zeros."""
-    def plan(self, x: Any, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, count_padding: bool = True, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, x: Any, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, count_padding: bool = True, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 avg_pool: _avg_pool
 
 class _avg_pool_backward:
-    def __call__(self, dy: _A, x_shape: int | Sequence[int], window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, count_padding: bool = True, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, dy: _A, x_shape: int | Sequence[int], window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, count_padding: bool = True, **keywords: Unpack[Keywords]) -> _A:
         """The gradient of `avg_pool`, whose input had `x_shape`."""
-    def plan(self, dy: Any, x_shape: int | Sequence[int], window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, count_padding: bool = True, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, dy: Any, x_shape: int | Sequence[int], window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, count_padding: bool = True, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 avg_pool_backward: _avg_pool_backward
 
 class _batch_norm:
@@ -446,6 +458,18 @@ class _cast:
         """A copy of `x` in another type. Floats round to nearest, and towards 0 to become integers."""
     def plan(self, x: Any, dtype: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 cast: _cast
+
+class _ceil:
+    def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
+        """The ceiling of each element."""
+    def plan(self, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+ceil: _ceil
+
+class _ceil_backward:
+    def __call__(self, dy: _A, x: Any, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `ceil`."""
+    def plan(self, dy: Any, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+ceil_backward: _ceil_backward
 
 class _concatenate:
     def __call__(self, arrays: Sequence[_A], axis: int = 0, **keywords: Unpack[Keywords]) -> _A:
@@ -534,6 +558,18 @@ class _conv_transpose_backward_weights:
     def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: bool, **keywords: Unpack[Keywords]) -> Plan: ...
 conv_transpose_backward_weights: _conv_transpose_backward_weights
 
+class _cos:
+    def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
+        """The cosine of each element. It takes no float64."""
+    def plan(self, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+cos: _cos
+
+class _cos_backward:
+    def __call__(self, dy: _A, x: Any, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `cos`."""
+    def plan(self, dy: Any, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+cos_backward: _cos_backward
+
 class _cross_entropy:
     def __call__(self, logits: _A, labels: Any, *, ignore_index: int = -100, reduction: Literal['mean', 'sum', 'none'] = 'mean', **keywords: Unpack[Keywords]) -> _A:
         """-log_softmax(logits) at each label, for `logits` (N, classes, ...) and `labels` (N, ...).
@@ -577,6 +613,18 @@ class _ctc_loss_backward:
     def plan(self, dy: Any, gradient: Any, *, batch_first: bool = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 ctc_loss_backward: _ctc_loss_backward
 
+class _div:
+    def __call__(self, a: _A, b: Any, **keywords: Unpack[Keywords]) -> _A:
+        """a / b with broadcasting."""
+    def plan(self, a: Any, b: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+div: _div
+
+class _div_backward:
+    def __call__(self, dy: _A, a: Any, b: Any, **keywords: Unpack[Keywords]) -> _DaDb[_A]:
+        """The gradients (da, db) of `div`."""
+    def plan(self, dy: Any, a: Any, b: Any, **keywords: Unpack[Keywords]) -> _DaDbPlan: ...
+div_backward: _div_backward
+
 class _divisive_norm:
     def __call__(self, x: _A, window: int, *, means: Any = None, alpha: float = 0.0001, beta: float = 0.75, k: float = 1.0, **keywords: Unpack[Keywords]) -> _A:
         """x / (k + alpha * mean of (neighbour - means)**2 over a square window) ** beta.
@@ -611,11 +659,47 @@ class _dropout_backward:
     def plan(self, dy: Any, y: Any, reserve: Any, probability: float = 0.5, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 dropout_backward: _dropout_backward
 
+class _erf:
+    def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
+        """The error function of each element. It takes no float64."""
+    def plan(self, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+erf: _erf
+
+class _erf_backward:
+    def __call__(self, dy: _A, x: Any, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `erf`."""
+    def plan(self, dy: Any, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+erf_backward: _erf_backward
+
+class _exp:
+    def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
+        """The exponential of each element."""
+    def plan(self, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+exp: _exp
+
+class _exp_backward:
+    def __call__(self, dy: _A, x: Any, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `exp`."""
+    def plan(self, dy: Any, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+exp_backward: _exp_backward
+
 class _fill:
     def __call__(self, x: _A, value: float | GpuScalar, **keywords: Unpack[Keywords]) -> _A:
         """Set every element of `x` to `value`, and return `x`."""
     def plan(self, x: Any, value: float | GpuScalar, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 fill: _fill
+
+class _floor:
+    def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
+        """The floor of each element."""
+    def plan(self, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+floor: _floor
+
+class _floor_backward:
+    def __call__(self, dy: _A, x: Any, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `floor`."""
+    def plan(self, dy: Any, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+floor_backward: _floor_backward
 
 class _grid_sample:
     def __call__(self, x: _A, grid: Any, **keywords: Unpack[Keywords]) -> _A:
@@ -718,6 +802,18 @@ class _local_response_norm_backward:
     def plan(self, dy: Any, x: Any, y: Any, window: int, *, alpha: float = 0.0001, beta: float = 0.75, k: float = 1.0, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 local_response_norm_backward: _local_response_norm_backward
 
+class _log:
+    def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
+        """The natural logarithm of each element. It takes no float64."""
+    def plan(self, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+log: _log
+
+class _log_backward:
+    def __call__(self, dy: _A, x: Any, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `log`."""
+    def plan(self, dy: Any, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+log_backward: _log_backward
+
 class _log_softmax:
     def __call__(self, x: _A, axis: int = -1, **keywords: Unpack[Keywords]) -> _A:
         """x - log(sum(exp(x))) over `axis`, computed so that large values do not overflow."""
@@ -753,20 +849,43 @@ class _matmul_backward:
 matmul_backward: _matmul_backward
 
 class _max_pool:
-    def __call__(self, x: _A, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, **keywords: Unpack[Keywords]) -> _A:
+    @overload
+    def __call__(self, x: _A, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, indices: Literal[False] = False, **keywords: Unpack[Keywords]) -> _A:
         """The maximum of each window. `stride` defaults to the window.
 
         `x` is (N, C, spatial). With a value of `window` for each spatial axis, N and C may be missing.
         A 1-D or 2-D array with one value of `window` is pooled along its last axis. `padding` is as
-        for `conv`, and less than the window."""
-    def plan(self, x: Any, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+        for `conv`, and less than the window. `ceil_mode` keeps a last window that is only partly there.
+        With `indices`, the result is (y, indices): int32 positions within the spatial axes, in C order."""
+    @overload
+    def __call__(self, x: _A, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, indices: Literal[True], **keywords: Unpack[Keywords]) -> _YIndices[_A]: ...
+    @overload
+    def __call__(self, x: Any, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, indices: bool, **keywords: Unpack[Keywords]) -> Any: ...
+    @overload
+    def plan(self, x: Any, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, indices: Literal[False] = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    @overload
+    def plan(self, x: Any, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, indices: Literal[True], **keywords: Unpack[Keywords]) -> _YIndicesPlan: ...
+    @overload
+    def plan(self, x: Any, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, indices: bool, **keywords: Unpack[Keywords]) -> Plan: ...
 max_pool: _max_pool
 
 class _max_pool_backward:
-    def __call__(self, dy: _A, x: Any, y: Any, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, dy: _A, x: Any, y: Any, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, **keywords: Unpack[Keywords]) -> _A:
         """The gradient of `max_pool`, whose result was `y`."""
-    def plan(self, dy: Any, x: Any, y: Any, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, dy: Any, x: Any, y: Any, window: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 max_pool_backward: _max_pool_backward
+
+class _neg:
+    def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
+        """The negative of each element."""
+    def plan(self, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+neg: _neg
+
+class _neg_backward:
+    def __call__(self, dy: _A, x: Any, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `neg`."""
+    def plan(self, dy: Any, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+neg_backward: _neg_backward
 
 class _op_tensor:
     def __call__(self, a: _A, b: Any = None, *, op: Literal['add', 'mul', 'min', 'max', 'sqrt', 'not'], alpha: float | GpuScalar = 1.0, beta: float | GpuScalar = 1.0, accumulate: bool = False, **keywords: Unpack[Keywords]) -> _A:
@@ -814,6 +933,18 @@ class _prelu_backward:
         """The gradients (dx, dweight) of `prelu`."""
     def plan(self, dy: Any, x: Any, weight: Any, **keywords: Unpack[Keywords]) -> _DxDweightPlan: ...
 prelu_backward: _prelu_backward
+
+class _reciprocal:
+    def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
+        """The reciprocal of each element."""
+    def plan(self, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+reciprocal: _reciprocal
+
+class _reciprocal_backward:
+    def __call__(self, dy: _A, x: Any, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `reciprocal`."""
+    def plan(self, dy: Any, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+reciprocal_backward: _reciprocal_backward
 
 class _reduce:
     @overload
@@ -912,11 +1043,35 @@ class _rnn_backward:
     def plan(self, dy: Any, x: Any, w: Any, y: Any, reserve: Any, hx: Any = None, cx: Any = None, dhy: Any = None, dcy: Any = None, *, model: RNN, lengths: int | Sequence[int] | None = None, batch_first: bool = False, dropout: float = 0.0, **keywords: Unpack[Keywords]) -> _DxDwDhxDcxMaybePlan: ...
 rnn_backward: _rnn_backward
 
+class _rsqrt:
+    def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
+        """The inverse square root of each element."""
+    def plan(self, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+rsqrt: _rsqrt
+
+class _rsqrt_backward:
+    def __call__(self, dy: _A, x: Any, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `rsqrt`."""
+    def plan(self, dy: Any, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+rsqrt_backward: _rsqrt_backward
+
 class _scale:
     def __call__(self, x: _A, factor: float | GpuScalar, **keywords: Unpack[Keywords]) -> _A:
         """factor * x. `out=x` scales in place."""
     def plan(self, x: Any, factor: float | GpuScalar, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 scale: _scale
+
+class _sin:
+    def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
+        """The sine of each element. It takes no float64."""
+    def plan(self, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+sin: _sin
+
+class _sin_backward:
+    def __call__(self, dy: _A, x: Any, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `sin`."""
+    def plan(self, dy: Any, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+sin_backward: _sin_backward
 
 class _softmax:
     def __call__(self, x: _A, axis: int = -1, **keywords: Unpack[Keywords]) -> _A:
@@ -929,6 +1084,18 @@ class _softmax_backward:
         """The gradient of `softmax`, whose result was `y`."""
     def plan(self, dy: Any, y: Any, axis: int = -1, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 softmax_backward: _softmax_backward
+
+class _sqrt:
+    def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
+        """The square root of each element."""
+    def plan(self, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+sqrt: _sqrt
+
+class _sqrt_backward:
+    def __call__(self, dy: _A, x: Any, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `sqrt`."""
+    def plan(self, dy: Any, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+sqrt_backward: _sqrt_backward
 
 class _take:
     def __call__(self, x: _A, indices: Any, axis: int = 0, **keywords: Unpack[Keywords]) -> _A:
@@ -943,6 +1110,18 @@ class _take_backward:
         """The gradient of `take`. An index that is out of range adds nothing."""
     def plan(self, dy: Any, indices: Any, x_shape: int | Sequence[int], axis: int = 0, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 take_backward: _take_backward
+
+class _tan:
+    def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
+        """The tangent of each element. It takes no float64."""
+    def plan(self, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+tan: _tan
+
+class _tan_backward:
+    def __call__(self, dy: _A, x: Any, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `tan`."""
+    def plan(self, dy: Any, x: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+tan_backward: _tan_backward
 
 class _transform:
     def __call__(self, x: _A, *, layout: Literal['NCHW', 'NCW', 'NCDHW', 'channels_first', 'NHWC', 'NWC', 'NDHWC', 'channels_last', 'NCHW_VECT_C'] | None = None, pad_before: int | Sequence[int] = 0, pad_after: int | Sequence[int] = 0, fold: int | Sequence[int] | None = None, unfold: int | Sequence[int] | None = None, vector: int = 4, vectorized: bool = False, filter: bool = False, alpha: float | GpuScalar = 1.0, beta: float | GpuScalar = 0.0, **keywords: Unpack[Keywords]) -> _A:

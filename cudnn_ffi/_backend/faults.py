@@ -664,7 +664,7 @@ FAULTS = {
     ),
     "no_fusion_engines": Fault(
         "gelu, float16 matrix products and other fusions have no engine",
-        "Separate calls. `Graph` nodes that have no legacy call are refused",
+        "Separate calls",
         "Planned for an edited device record",
         gpus=(0, 69),
     ),

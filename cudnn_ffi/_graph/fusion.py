@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 from cudnn_ffi._graph.fused import Fused
 from cudnn_ffi._graph.node import Node, Source, host_numbers, listing
@@ -72,10 +73,7 @@ class Fusion(Problem, name="fusion"):
         return False  # each node sees to that
 
     def features(self) -> Sequence[str]:
-        on_host = host_numbers(self.sources, self.nodes)
-        return [
-            f for node in self.nodes if node.name not in on_host for f in node.problem.features()
-        ]
+        return [feature for node in self.nodes for feature in node.problem.features()]
 
     def typical_counts(self) -> dict[str, int]:
         counts = ((node.problem.typical_counts(), node.wiring) for node in self.nodes)
@@ -100,12 +98,10 @@ class Fusion(Problem, name="fusion"):
     def routes(self) -> Sequence[Route]:
         """Nodes that run apart have had their own trials."""
         routes = Fused(self.terms, self.results).routes() if self.terms else []
-        routes.append(Route("graph", partial(self._separate, "graph"), fused=False, plain=True))
-        if "runtime_fusion" not in self.features():
-            routes.append(
-                Route("legacy", partial(self._separate, "legacy"), fused=False, plain=True)
-            )
-        return routes
+        apis: list[Literal["graph", "legacy"]] = ["graph", "legacy"]
+        return routes + [
+            Route(a, partial(self._separate, a), fused=False, plain=True) for a in apis
+        ]
 
     def _separate(self, api: str, program: Program) -> None:
         stored = {term.name: name for name, term in self.results}

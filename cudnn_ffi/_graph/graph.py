@@ -25,7 +25,7 @@ from cudnn_ffi._ops.matmul.operations import matmul
 from cudnn_ffi._ops.normalization.layer import layer_norm, rms_norm
 from cudnn_ffi._ops.pointwise import modes
 from cudnn_ffi._ops.pointwise.functions import OPERANDS, Pointwise
-from cudnn_ffi._ops.pooling import avg_pool, max_pool
+from cudnn_ffi._ops.pooling.operations import avg_pool, max_pool
 from cudnn_ffi._ops.reduction import Reduction, reduce
 from cudnn_ffi._planning.options import Keywords
 from cudnn_ffi._planning.problem import Problem, check_dtype
@@ -188,16 +188,32 @@ class Graph:
         return self._one(conv, {"x": x, "w": w, **geometry})
 
     def max_pool(
-        self, x: GraphTensor, window: Ints, *, stride: Ints | None = None, padding: Padding = 0
+        self,
+        x: GraphTensor,
+        window: Ints,
+        *,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        dilation: Ints = 1,
+        ceil_mode: bool = False,
     ) -> GraphTensor:
         """As the operation `max_pool`."""
-        return self._one(max_pool, {"x": x, "window": window, "stride": stride, "padding": padding})
+        moves = {"stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode}
+        return self._one(max_pool, {"x": x, "window": window, **moves})
 
     def avg_pool(
-        self, x: GraphTensor, window: Ints, *, stride: Ints | None = None, padding: Padding = 0
+        self,
+        x: GraphTensor,
+        window: Ints,
+        *,
+        stride: Ints | None = None,
+        padding: Padding = 0,
+        dilation: Ints = 1,
+        ceil_mode: bool = False,
     ) -> GraphTensor:
         """As the operation `avg_pool`."""
-        return self._one(avg_pool, {"x": x, "window": window, "stride": stride, "padding": padding})
+        moves = {"stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode}
+        return self._one(avg_pool, {"x": x, "window": window, **moves})
 
     def layer_norm(
         self, x: GraphTensor, scale: GraphTensor, bias: GraphTensor, *, eps: _Argument = 1e-5

@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-import numpy as np
-
 from cudnn_ffi._arguments import Ints, choice, flag, integers
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._descriptors.arithmetic import REDUCTIONS, SELECTIONS, check_indices
@@ -18,14 +16,10 @@ from cudnn_ffi._ops.separate.reducer import IDENTITIES, reduce_into
 from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import checked_axis
-from cudnn_ffi._tensors.dtypes import HALVES, compute_dtype, dtype_name, parameter_dtypes
+from cudnn_ffi._tensors.dtypes import HALVES, LARGEST, compute_dtype, dtype_name, parameter_dtypes
 from cudnn_ffi._tensors.spec import TensorSpec, is_dense, like
 from cudnn_ffi._tensors.view import View
 
-_LARGEST = {
-    "bfloat16": float.fromhex("0x1.fep127"),
-    **{dtype: float(np.finfo(dtype).max) for dtype in ("float16", "float32", "float64")},
-}
 Differentiable = Literal["sum", "mean", "min", "max", "absmax", "norm1", "norm2"]
 Reduction = Literal[Differentiable, "prod", "prod_nonzero"]
 
@@ -90,7 +84,7 @@ class Reduce(Problem, name="reduce"):
     def _reduce(self, program: Program) -> None:
         algebra, x = Algebra(program, program["x"].spec), program["x"]
         if self.indices and self.op != "absmax" and program.has_fault("index_of_infinity"):
-            limit = _LARGEST[x.dtype] * (1 if self.op == "min" else -1)
+            limit = LARGEST[x.dtype] * (1 if self.op == "min" else -1)
             x = algebra.op(self.op, x, algebra.constant(limit))
         reduce_into(
             program, self.op, x, *(self.axes.kept(program[name]) for name in self.outputs())
@@ -117,7 +111,7 @@ class ReduceBackward(Problem, name="reduce_backward"):
 
     def _within_range(self, program: Program) -> None:
         """dy / y, or a count of ties, can overflow float16 though the gradient does not."""
-        has_many_ties = self.op in SELECTIONS and self.axes.count(self.x) > _LARGEST["float16"]
+        has_many_ties = self.op in SELECTIONS and self.axes.count(self.x) > LARGEST["float16"]
         narrow = ["float16"] if self.op == "norm2" or has_many_ties else []
         with program.widened(narrow if self.dy.dtype == self.x.dtype else HALVES):
             self._compose(program)

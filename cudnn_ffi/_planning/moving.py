@@ -16,6 +16,7 @@ from cudnn_ffi._cuda import driver, mover
 from cudnn_ffi._planning.calls import Call, Launch
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import FLOATS
+from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import STREAM, Addresses, View
 
 INDEX_TYPES = "int32", "int64"
@@ -38,6 +39,14 @@ def move(program: Program, source: View, target: View, flipped: Collection[int] 
     """target = source, in the target's type and reversed along the `flipped` axes."""
     _add(program, source, target, flipped=flipped)
     return target
+
+
+def spread(program: Program, source: View, model: TensorSpec) -> View:
+    """`source` in the shape and order of `model`, without gaps: itself if it is so."""
+    source, spec = source.with_rank(model.ndim), like(model, dtype=source.dtype)
+    if source.spec == spec:
+        return source.view(spec.shape, spec.strides)
+    return move(program, source, program.scratch_like(spec))
 
 
 def gather(program: Program, source: View, target: View, index: Index) -> View:

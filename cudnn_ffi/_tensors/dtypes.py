@@ -30,6 +30,10 @@ DATA_TYPES = {
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 HALVES = ("float16", "bfloat16")
 GRAPH_FLOATS = (*HALVES, "float32")  # the engines that are compiled at run time have no float64
+LARGEST = {
+    "bfloat16": float.fromhex("0x1.fep127"),
+    **{dtype: float(np.finfo(dtype).max) for dtype in ("float16", "float32", "float64")},
+}
 
 
 def dtype_name(dtype: Any, name: str = "dtype") -> str:

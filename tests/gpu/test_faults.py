@@ -226,7 +226,6 @@ def test_the_gradient_of_attention_with_lengths_stays_inside_dq():
     case.check(cudnn.attention_backward, arguments, expected, sizes=sizes)
 
 
-@pytest.mark.needs("runtime_fusion")
 def test_a_gradient_after_a_norm():
     case = checked("float32")
     x, scale, at = (case.normal(shape) for shape in ((3, 128), (128,), (3, 128)))
@@ -276,7 +275,6 @@ def test_a_reduction_after_pooling():
     )
 
 
-@pytest.mark.needs("runtime_fusion")
 def test_a_function_of_a_broadcast_operand(caplog):
     case = checked("float16")
     x, rows = case.normal((129, 32)), case.positive((129, 1))
@@ -285,7 +283,6 @@ def test_a_function_of_a_broadcast_operand(caplog):
     assert not caplog.records  # so it is right inside a capture too
 
 
-@pytest.mark.needs("runtime_fusion")
 def test_the_tanh_form_of_gelu_and_its_gradient():
     case = checked("float32")
     x = case.tensor(np.linspace(-6, 6, 256))
@@ -400,7 +397,6 @@ def test_attention_gradients_with_very_negative_scores(queries, keys, dtype):
     case.check(cudnn.attention_backward, {"dy": dy, **arrays, **saved}, expected, sizes=sizes)
 
 
-@pytest.mark.needs("runtime_fusion")
 @pytest.mark.parametrize("beta", [1, 2.5])
 def test_softplus_keeps_its_digits_in_both_tails(beta):
     case = checked("float32")
@@ -409,7 +405,6 @@ def test_softplus_keeps_its_digits_in_both_tails(beta):
     case.check(graph, {"x": x}, {"y": np.logaddexp(0, beta * x.data) / beta}, sizes={"y": 0})
 
 
-@pytest.mark.needs("runtime_fusion")
 @pytest.mark.parametrize("size", [1, 4_000_037])
 def test_a_graph_of_any_length(size):
     case = checked("float32")

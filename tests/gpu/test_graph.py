@@ -75,16 +75,7 @@ def check(case, values):
             raise AssertionError(f"{name}: {error}") from None
 
 
-COMPILED = ["operators"]  # with nodes that no legacy call computes
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(n, marks=pytest.mark.needs(*["runtime_fusion"] * (n in COMPILED)))
-        for n in CASES
-    ],
-)
+@pytest.mark.parametrize("name", CASES)
 def test_against_pytorch(name):
     specs = CASES[name].specs
     values = [random(spec.shape, "float16", seed) for seed, spec in enumerate(specs)]
@@ -106,7 +97,6 @@ def apply_each(names, graph, x, y):
 NUMERIC = [mode for mode, (takes, _) in modes.POINTWISE.items() if "b" not in takes]
 
 
-@pytest.mark.needs("runtime_fusion")
 @pytest.mark.parametrize("names", [NUMERIC[start::8] for start in range(8)], ids=" ".join)
 def test_every_pointwise_mode(names):
     x, y = (random((16, 32), seed=seed).clip(-1.25, 1.25) for seed in range(2))

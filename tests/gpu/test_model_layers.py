@@ -1,4 +1,6 @@
-"""Group norm, cross-entropy, the activations without a kernel and mixed types, against PyTorch."""
+"""The layers of real models that take several calls, and mixed types, against PyTorch."""
+
+from functools import partial
 
 import numpy as np
 import pytest
@@ -91,3 +93,31 @@ def test_a_float32_grid_leaves_a_large_bfloat16_image_as_it_is():
     values, theta = random((1, 1, 256, 256), "bfloat16"), np.eye(2, 3, dtype="float32")[None]
     grid = cudnn.affine_grid(cudnn.to_device(theta), 256)
     assert_close(cudnn.grid_sample(cudnn.to_device(values, "bfloat16"), grid), values, "bfloat16")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("dilation", [1, 2, (3, 2)])
+@pytest.mark.parametrize("ceil_mode", [False, True])
+def test_max_pool_with_dilation_and_indices(ceil_mode, dilation, dtype, layout):
+    values = random((2, 3, 12, 10), dtype)
+    moves = {"stride": (2, 3), "padding": 1, "dilation": dilation, "ceil_mode": ceil_mode}
+    theirs = partial(functional.max_pool2d, kernel_size=3, **moves)
+    check("max_pool", theirs, {"x": values}, dtype, layout, window=3, **moves)
+    values[0, 0] = -np.inf
+    found = cudnn.max_pool(cudnn.to_device(values, dtype, layout=layout), 3, indices=True, **moves)
+    assert (found.indices.get() == theirs(leaf(values), return_indices=True)[1].numpy()).all()
+
+
+def test_the_index_of_a_window_with_nan_is_that_of_the_nan():
+    x = cudnn.to_device(np.float32([1, np.nan, 5, 2, np.nan, 0]))
+    assert cudnn.max_pool(x, 2, indices=True).indices.get().tolist() == [1, 2, 4]
+
+
+@pytest.mark.parametrize("count_padding", [False, True])
+@pytest.mark.parametrize("size", [(12, 10), (5, 3)])
+def test_avg_pool_rounding_up(size, count_padding):
+    moves = {"stride": (2, 3), "padding": 1, "ceil_mode": True}
+    theirs = partial(functional.avg_pool2d, kernel_size=3, count_include_pad=count_padding, **moves)
+    values = {"x": random((2, 3, *size))}
+    check("avg_pool", theirs, values, window=3, count_padding=count_padding, **moves)

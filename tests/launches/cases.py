@@ -6,6 +6,7 @@ A case is an operation and its arguments. Its gradients come from `plan.backward
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
 from cudnn_ffi._ops.separate.formulas import DEFINITIONS
+from cudnn_ffi._verify.families import elementary
 from tests.graph.cases import Case, half, image, single
 from tests.launches.recorder import QUERIED_SIZE
 
@@ -68,6 +69,8 @@ OPERATIONS = {
     "group_norm": {"x": X, "groups": 2, "scale": single(8), "bias": single(8), "training": True},
     "instance_norm": {"x": single(2, 3, 5), "activation": "tanh", "training": True},
     "cross_entropy": {"logits": half(4, 3), "labels": TensorSpec(4, "int64")},
+    "div": {"a": half(3, 8), "b": half(8)},
+    **{name: {"x": half(3, 8)} for name in elementary.DEFINITIONS},
     "prelu": {"x": single(2, 3, 5), "weight": single(3)},
     "reduce, wider": {"x": half(4, 3), "op": "sum", "axis": 0, "out_dtype": "float32"},
     "layer_norm, no bias": {"x": ROWS, "scale": CHANNELS},
@@ -90,6 +93,15 @@ OPERATIONS = {
         "stride": 1,
         "padding": "same",
         "count_padding": False,
+    },
+    "max_pool, indices": {"x": PLANES, **WINDOW, "indices": True},
+    "max_pool, dilated": {"x": PLANES, "window": 2, "stride": (1, 2), "dilation": 2},
+    "avg_pool, rounding up": {
+        "x": PLANES,
+        "window": 3,
+        "stride": 2,
+        "padding": 1,
+        "ceil_mode": True,
     },
     "max_pool, split by batch": {"x": single(70_000, 1, 2), "window": 2},
     "dropout": {"x": ROWS, "state": STATE, "probability": 0.25},

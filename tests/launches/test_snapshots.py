@@ -8,12 +8,14 @@ import contextlib
 import difflib
 import functools
 import re
+import zlib
 from pathlib import Path
 
 import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi._calling.operation import Operation
+from cudnn_ffi._verify.families import elementary
 from tests.launches.cases import CASES
 from tests.launches.machine import in_words, the_machine
 from tests.processes import process_with_stub
@@ -27,6 +29,7 @@ SNAPSHOTS = {
     "legacy-8.9.7": ("8.9.7", "legacy"),
     "legacy-7.6.5": ("7.6.5", "legacy"),
 }
+LONGEST_FORMULA = 25  # the others have the same steps, and tests/ops/test_formulas.py checks them
 REFUSALS = ValueError, cudnn.FeatureUnavailableError, cudnn.NotSupportedError
 
 
@@ -52,7 +55,10 @@ def lowered(gpu, snapshot, name):
             for specs in (plan.inputs, plan.outputs)
         )
         launches = gpu.launches(plan, **inputs, out=list(outputs.values()))
-        lines += [f"# {plan._request.problem.title}", *in_words(launches, inputs | outputs)]
+        words = list(in_words(launches, inputs | outputs))
+        if name in elementary.DEFINITIONS and len(words) > LONGEST_FORMULA:
+            words = [f"{len(words)} launches with the checksum {zlib.crc32(str(words).encode())}"]
+        lines += [f"# {plan._request.problem.title}", *words]
     return "\n".join([*lines, ""])
 
 

@@ -1,4 +1,4 @@
-"""What the movement operations, group norm and cross-entropy refuse before they need a GPU."""
+"""What the layers of real models refuse before they need a GPU."""
 
 import math
 
@@ -42,6 +42,13 @@ BAD_VALUES = [
     ("cross_entropy", (single(2, 0, 4, 4), LABELS), {}, "logits must be"),
     ("cross_entropy", (X, LABELS), {"ignore_index": 2**63}, "64 bits"),
     ("cross_entropy_backward", (VECTOR, X, LABELS), {}, "dloss must have shape"),
+    ("max_pool", (X, 3), {"dilation": 2}, "does not fit"),
+    ("max_pool", (X, 2), {"dilation": 0}, "dilation must be at least 1"),
+    ("avg_pool", (single(1), 2), {"dilation": 2, "padding": 1}, "holds no element of x"),
+    ("max_pool", (single(1, 1, 2**16, 2**15), 2), {"indices": True}, "cannot count"),
+    ("div", (X, VECTOR), {}, "do not broadcast"),
+    ("div_backward", (VECTOR, X, X), {}, "dy must have shape"),
+    ("exp_backward", (VECTOR, X), {}, "dy must have shape"),
     ("prelu", (X, single(4)), {}, "one for each channel"),
     ("activation", (X, "leaky_relu"), {"coefficient": math.inf}, "must be finite"),
     ("activation", (X, "mish"), {"coefficient": 1}, "takes no coefficient"),
@@ -53,6 +60,8 @@ BAD_TYPES = [
     ("concatenate", ([X, half(2, 6, 4, 4)],), {}, "x1 must be float32"),
     ("concatenate", ([X, [1.0]],), {}, "x1"),
     ("concatenate", ([X],), {"dim": 1}, "unexpected keyword argument 'dim'"),
+    ("div", (X, half(4)), {}, "b must be float32"),
+    ("sin", (cudnn.TensorSpec(3, "float64"),), {}, "or float32, not float64"),
     ("take", (X, VECTOR), {}, "indices must be int32 or int64"),
     ("pad", (X, [(1.5, 1)]), {}, "padding must be an integer"),
     ("group_norm", (X, 2, half(6)), {}, "scale must be float32"),

@@ -23,6 +23,18 @@ from cudnn_ffi._tensors.variables import Real, Scalar, on_gpu
 Op = Literal["add", "mul", "min", "max", "sqrt", "not"]
 
 
+def check_operands(a: TensorSpec, b: TensorSpec) -> None:
+    check_dtype("a", a)
+    check_dtype("b", b, [a.dtype])
+    if any(1 != m != n != 1 for m, n in zip(a.shape[::-1], b.shape[::-1], strict=False)):
+        raise ValueError(f"a of shape {a.shape} and b of shape {b.shape} do not broadcast")
+
+
+def broadcast_result(a: TensorSpec, b: TensorSpec) -> TensorSpec:
+    model = max(a, b, key=lambda spec: (spec.ndim, spec.size))
+    return like(model, np.broadcast_shapes(a.shape, b.shape))
+
+
 @contextlib.contextmanager
 def _arithmetic(
     program: Program, model: str, alpha: Scalar, beta: Scalar
@@ -45,10 +57,7 @@ class OpTensor(Problem, name="op_tensor"):
     in_place = ("a",)
 
     def outputs(self) -> dict[str, TensorSpec]:
-        specs = [spec for spec in (self.a, self.b) if spec]
-        shape = np.broadcast_shapes(*(spec.shape for spec in specs))
-        model = max(specs, key=lambda spec: (spec.ndim, spec.size))
-        return {"y": like(model, shape)}
+        return {"y": broadcast_result(self.a, self.b or self.a)}
 
     def accumulates(self) -> bool:
         return self.accumulate
@@ -152,14 +161,10 @@ class Fill(Problem, name="fill"):
 def _checked(
     a: TensorSpec, b: TensorSpec | None, op: str, alpha: Scalar, beta: Scalar, accumulate: bool
 ) -> OpTensor:
-    check_dtype("a", a)
     op = choice("op", op, get_args(Op))
     if (b is None) != (op in UNARY_OPS):
         raise ValueError(f"op {op!r} {'takes no' if b else 'needs'} b")
-    if b:
-        check_dtype("b", b, [a.dtype])
-        if any(1 != m != n != 1 for m, n in zip(a.shape[::-1], b.shape[::-1], strict=False)):
-            raise ValueError(f"a of shape {a.shape} and b of shape {b.shape} do not broadcast")
+    check_operands(a, b or a)
     return OpTensor(a, b, op, alpha, beta, flag("accumulate", accumulate))
 
 

@@ -1,10 +1,11 @@
-"""The pointwise nodes of a `Graph` that no one-line call stands for."""
+"""The nodes that `Graph.pointwise` and the operators of its tensors add."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from cudnn_ffi._arguments import real
 from cudnn_ffi._ops.pointwise import modes
 from cudnn_ffi._ops.separate.activations import activate, activate_backward_from_input
 from cudnn_ffi._ops.separate.algebra import Algebra
+from cudnn_ffi._ops.separate.elementary import FUNCTIONS, by_legacy_calls
 from cudnn_ffi._ops.separate.epilogue import ACTIVATIONS
 from cudnn_ffi._ops.separate.nodes import run_pointwise
 from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype
@@ -93,14 +95,13 @@ class Pointwise(Problem, name="pointwise"):
             return [Link("astype", self._operands)]
         return [Link("pointwise", self._operands, self.mode, dict(self.settings))]
 
-    def features(self) -> Sequence[str]:
-        has_calls = self.mode in _OPS | _FORMULAS or self.mode.removesuffix("_bwd") in ACTIVATIONS
-        return () if has_calls else ("runtime_fusion",)
-
     def routes(self) -> Sequence[Route]:
-        return [Route("graph" if self.features() else "legacy", self._lower, plain=True)]
+        """A few legacy calls lead, as they need no compiling."""
+        is_short = self.mode in _OPS | _FORMULAS or self.mode.removesuffix("_bwd") in ACTIVATIONS
+        graph = [Route("graph", partial(self._lower, "graph"))] * (not is_short)
+        return [*graph, Route("legacy", partial(self._lower, "legacy"), plain=True)]
 
-    def _lower(self, program: Program) -> None:
+    def _lower(self, api: str, program: Program) -> None:
         order = memory_order(program["y"].spec)
         with program.dense_result(program["y"].permute(order)) as y:
             algebra = Algebra(program, y.spec)
@@ -118,22 +119,25 @@ class Pointwise(Problem, name="pointwise"):
                 o if o.shape == y.shape else algebra.broadcast(o, algebra.scratch(y.shape))
                 for o in inputs
             )
-            self._compute(algebra, [program.dense(each) for each in full], y)
+            self._compute(api, algebra, [program.dense(each) for each in full], y)
 
-    def _compute(self, algebra: Algebra, inputs: list[View], y: View) -> None:
-        program, name, x = algebra.program, self.mode.removesuffix("_bwd"), inputs[-1]
+    def _compute(self, api: str, algebra: Algebra, inputs: list[View], y: View) -> None:
+        program, x = algebra.program, inputs[-1]
+        name = self.mode.removesuffix("_bwd").replace("gelu_approx_tanh", "gelu_tanh")
         coefficient = next((value for _, value in self.settings), None)
-        if self.features():
+        if api == "graph":
             mode, attributes = modes.in_backend(self.mode, self.settings)
             run_pointwise(program, mode, *inputs, y, **attributes)
         elif name == "relu" and self.settings:
             program.copy(_leaky_clipped_relu(algebra, inputs, **dict(self.settings)), y)
         elif self.mode in _FORMULAS:
             program.copy(_FORMULAS[self.mode](algebra, *inputs), y)
-        elif name == self.mode:
-            activate(program, name, x, y, coefficient)
-        else:
+        elif self.mode in FUNCTIONS:
+            by_legacy_calls(program, FUNCTIONS[self.mode], *inputs, y)
+        elif self.mode.endswith("_bwd"):
             activate_backward_from_input(program, name, inputs[0], x, y, coefficient)
+        else:
+            activate(program, name, x, y, coefficient)
 
 
 def _leaky_clipped_relu(

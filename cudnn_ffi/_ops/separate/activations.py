@@ -11,24 +11,12 @@ from functools import partial
 
 from cudnn_ffi._descriptors.activation import MODES, ActivationDescriptor
 from cudnn_ffi._ops.separate.algebra import Algebra
-from cudnn_ffi._ops.separate.formulas import DEFINITIONS, evaluate
+from cudnn_ffi._ops.separate.formulas import DEFINITIONS, NORMAL_LOGIT, NORMAL_REACH, evaluate
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import packed
 from cudnn_ffi._tensors.dtypes import HALVES
 from cudnn_ffi._tensors.pieces import merged, pieces
 from cudnn_ffi._tensors.view import View
-
-# A minimax fit: sigmoid(x * P(x**2)) is within 7e-8 of the normal distribution up to _REACH.
-_P = (
-    1.59576896,
-    7.26679065e-2,
-    -6.59783664e-5,
-    -1.10532954e-4,
-    7.9427332e-6,
-    -2.67053696e-7,
-    3.61276047e-9,
-)
-_REACH = 6.0
 
 
 def has_kernel(program: Program, mode: str) -> bool:
@@ -47,10 +35,10 @@ def activate(
     with program.temporaries(), packed(program, [x], [y], widen=HALVES) as (x, y):
         algebra = Algebra(program, x.spec)
         if mode in DEFINITIONS:
-            program.copy(evaluate(partial(_compute, algebra), mode, coefficient, x), y)
+            program.copy(evaluate(partial(formula_step, algebra), mode, coefficient, x), y)
             return
         if mode == "gelu":
-            x = algebra.op("max", x, algebra.constant(-_REACH))
+            x = algebra.op("max", x, algebra.constant(-NORMAL_REACH))
             gate = _normal_distribution(algebra, _clipped(algebra, x))
         else:
             gate = algebra.sigmoid(algebra.scale(x, _beta(coefficient)))
@@ -76,7 +64,7 @@ def activate_backward(
     with program.temporaries(), packed(program, [dy, x], [dx], widen=HALVES) as (dy, x, dx):
         algebra = Algebra(program, x.spec)
         if mode in DEFINITIONS:
-            program.copy(evaluate(partial(_compute, algebra), mode, coefficient, dy, x), dx)
+            program.copy(evaluate(partial(formula_step, algebra), mode, coefficient, dy, x), dx)
             return
         if mode == "gelu":
             x = _clipped(algebra, x)
@@ -100,12 +88,12 @@ def activate_backward_from_input(
 ) -> None:
     """Where the result was not kept. The operands are row-major."""
     y = x
-    if mode not in ("swish", "gelu"):
+    if mode not in ("swish", "gelu", *DEFINITIONS):
         activate(program, mode, x, y := program.scratch(x.shape, x.dtype), coefficient)
     activate_backward(program, mode, y, dy, x, dx, coefficient)
 
 
-def _compute(algebra: Algebra, mode: str, x: View, other: View | float | None = None) -> View:
+def formula_step(algebra: Algebra, mode: str, x: View, other: View | float | None = None) -> View:
     """One step of a formula, into new scratch memory."""
     if mode == "softplus":
         return _softplus(algebra, x)
@@ -127,7 +115,7 @@ def _softplus(algebra: Algebra, x: View) -> View:
     z = algebra.op("min", x, x, beta=-1.0)
     algebra.sigmoid(algebra.op("add", z, algebra.constant(-math.log(2)), out=z))
     terms = range(16 if x.dtype == "float64" else 7)
-    tail = _odd_polynomial(algebra, z, [2 / (2 * index + 1) for index in terms])
+    tail = odd_polynomial(algebra, z, [2 / (2 * index + 1) for index in terms])
     return algebra.op("add", tail, algebra.op("max", x, algebra.constant(0)), out=tail)
 
 
@@ -136,15 +124,15 @@ def _beta(coefficient: float | None) -> float:
 
 
 def _clipped(algebra: Algebra, x: View) -> View:
-    x = algebra.op("min", x, algebra.constant(_REACH))
-    return algebra.op("max", x, algebra.constant(-_REACH), out=x)
+    x = algebra.op("min", x, algebra.constant(NORMAL_REACH))
+    return algebra.op("max", x, algebra.constant(-NORMAL_REACH), out=x)
 
 
 def _normal_distribution(algebra: Algebra, x: View) -> View:
-    return algebra.sigmoid(_odd_polynomial(algebra, x, _P))
+    return algebra.sigmoid(odd_polynomial(algebra, x, NORMAL_LOGIT))
 
 
-def _odd_polynomial(algebra: Algebra, x: View, coefficients: Sequence[float]) -> View:
+def odd_polynomial(algebra: Algebra, x: View, coefficients: Sequence[float]) -> View:
     square = algebra.op("mul", x, x)
     total = algebra.fill(algebra.scratch(x.shape), coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):

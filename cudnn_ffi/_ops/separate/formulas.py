@@ -26,6 +26,12 @@ class Formula:
     def __mul__(self, other: Formula | float) -> Formula:
         return self.apply("mul", other)
 
+    def __neg__(self) -> Formula:
+        return self * -1
+
+    def __sub__(self, other: Formula | float) -> Formula:
+        return self + -other
+
     def where_positive(self, test: Formula) -> Formula:
         return self.apply("relu_bwd", test)
 
@@ -38,6 +44,18 @@ class Definition(NamedTuple):
     backward: Callable[[Formula, Formula, float], Formula]  # of dy, x and the coefficient
     coefficient: float | None = None  # its default, if it takes one
 
+
+# A minimax fit: sigmoid(x * P(x**2)) is within 7e-8 of the normal distribution up to its reach.
+NORMAL_LOGIT = (
+    1.59576896,
+    7.26679065e-2,
+    -6.59783664e-5,
+    -1.10532954e-4,
+    7.9427332e-6,
+    -2.67053696e-7,
+    3.61276047e-9,
+)
+NORMAL_REACH = 6.0
 
 _GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = _GELU_LINEAR * 0.044715

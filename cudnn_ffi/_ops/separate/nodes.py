@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,8 @@ from cudnn_ffi._ops.pointwise.modes import in_backend
 from cudnn_ffi._ops.separate.formulas import DEFINITIONS, Formula, evaluate, gelu_tanh_backward
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.view import View
+
+Mode = str | Callable[..., Formula]
 
 
 def _softplus(x: Formula, softplus_beta: float = 1.0) -> Formula:
@@ -54,11 +57,14 @@ _STAND_INS: dict[str, tuple[str, Any]] = {
 
 
 def add_pointwise(
-    program: Program, graph: Description, mode: str, *inputs: Value, **settings: Any
+    program: Program, graph: Description, mode: Mode, *inputs: Value, **settings: Any
 ) -> Value:
-    """As `Description.pointwise`. `mode` may also be one of the `DEFINITIONS`."""
+    """As `Description.pointwise`. `mode` may also be one of the `DEFINITIONS`, or a formula."""
+    compute = partial(_node, program, graph)
+    if callable(mode):
+        computed: Value = mode(*(Formula(compute, value) for value in inputs)).value
+        return computed
     if mode in DEFINITIONS:
-        compute = partial(_node, program, graph)
         defined: Value = evaluate(compute, mode, settings.get("coefficient"), *inputs)
         return defined
     fault, formula = _STAND_INS.get(mode, ("", None))
@@ -68,7 +74,6 @@ def add_pointwise(
         fault = "relu_slope" if is_steep else fault * bool(settings)
     if not (fault and program.has_fault(fault)):
         return graph.pointwise(mode, *inputs, **settings)
-    compute = partial(_node, program, graph)
     result: Value = formula(*(Formula(compute, value) for value in inputs), **settings).value
     return result
 
@@ -80,7 +85,7 @@ def _node(
     return add_pointwise(program, graph, in_backend(mode, ())[0], x, *values)
 
 
-def run_pointwise(program: Program, mode: str, *operands: View, **settings: Any) -> None:
+def run_pointwise(program: Program, mode: Mode, *operands: View, **settings: Any) -> None:
     """One pointwise node on dense operands of one layout. The last is the result."""
     program.library.require("runtime_fusion")
     rows, rest = divmod(operands[0].spec.size, LONGEST_ROW)
@@ -91,7 +96,7 @@ def run_pointwise(program: Program, mode: str, *operands: View, **settings: Any)
             )
             if (
                 size == 1
-                and mode in (*_STAND_INS, *DEFINITIONS)
+                and (callable(mode) or mode in (*_STAND_INS, *DEFINITIONS))
                 and program.has_fault("lone_element")
             ):
                 *sources, longer = (program.scratch((1, 1, 8), o.dtype) for o in operands)

@@ -6,6 +6,7 @@ from cudnn_ffi._verify.case import Case
 
 from . import (
     convolutions,
+    elementary,
     elementwise,
     graphs,
     losses,
@@ -25,6 +26,7 @@ FAMILIES: dict[str, list[Callable[[Case], None]]] = {
     "activation": [elementwise.activation, elementwise.activation, elementwise.prelu],
     "softmax": [elementwise.softmax],
     "arithmetic": [elementwise.op_tensor, elementwise.add_scale_and_fill],
+    "elementary": [elementary.unary, elementary.unary, elementary.div],
     "reduce": [elementwise.reduce],
     "dropout": [elementwise.dropout],
     "pooling": [windows.max_pool, windows.avg_pool],

@@ -99,7 +99,7 @@ def softmax(case: Case) -> None:
     case.check(backward, {"dy": dy, "y": kept, "axis": axis}, {"dx": dx})
 
 
-def _broadcast_pair(case: Case) -> tuple[Tensor, Tensor]:
+def broadcast_pair(case: Case) -> tuple[Tensor, Tensor]:
     shape = case.shape(case.between(0, 6), 5000)
     a, b = ([1 if case.chance(p) else n for n in shape] for p in (0.1, 0.4))
     return case.normal(a), case.normal(b[case.between(0, len(b)) * case.chance(0.3) :])
@@ -107,7 +107,7 @@ def _broadcast_pair(case: Case) -> tuple[Tensor, Tensor]:
 
 def op_tensor(case: Case) -> None:
     op = case.pick("add", "mul", "min", "max", "sqrt", "not")
-    (a, b), alpha, beta = _broadcast_pair(case), case.pick(1, 2, 0.5), case.pick(1, -1, 0.25)
+    (a, b), alpha, beta = broadcast_pair(case), case.pick(1, 2, 0.5), case.pick(1, -1, 0.25)
     inputs = {"a": a, "b": b}
     if op in ("sqrt", "not"):
         inputs = {"a": (a := case.positive(a.shape))}
@@ -131,7 +131,7 @@ def op_tensor(case: Case) -> None:
 
 
 def add_scale_and_fill(case: Case) -> None:
-    (a, b), factor = _broadcast_pair(case), case.pick(0.1, -3.0, 1.0)
+    (a, b), factor = broadcast_pair(case), case.pick(0.1, -3.0, 1.0)
     case.check(cudnn.add, {"a": a, "b": b, "beta": factor}, {"y": a + b * factor})
     case.check(cudnn.scale, {"x": a, "factor": factor}, {"y": a * factor})
     case.check(cudnn.fill, {"x": a, "value": factor}, {"x": a * 0 + factor})

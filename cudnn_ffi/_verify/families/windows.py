@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,19 +14,49 @@ from cudnn_ffi._descriptors.geometry import padding_pairs
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._verify.case import Case
 from cudnn_ffi._verify.families.convolutions import patches
-from cudnn_ffi._verify.tape import Tensor, gradients, where
+from cudnn_ffi._verify.tape import Data, Tensor, gradients, where
 
 _Ints = Sequence[int]
 
 
-def pooled(x: Tensor, is_max: bool, window: _Ints, stride: _Ints, padding: Any) -> Tensor:
+def _windows(
+    x: Tensor,
+    inside: float,
+    outside: float,
+    window: _Ints,
+    stride: _Ints,
+    padding: Any,
+    dilation: _Ints = (),
+    ceil_mode: bool = False,
+) -> Tensor:
+    """With `inside` for the padding, and `outside` for what a last window has beyond that."""
+    (before, after), gaps = padding_pairs(padding, len(window)), dilation or [1] * len(window)
+    roomy = x.padded(before, after, inside).padded([0] * len(window), stride, outside)
+    kept = []
+    for size, first, last, n, step, gap in zip(
+        x.shape[2:], before, after, window, stride, gaps, strict=True
+    ):
+        steps = (first + size + last - (n - 1) * gap - 1) / step
+        count = 1 + (math.ceil(steps) if ceil_mode else math.floor(steps))
+        kept.append(slice(count - ((count - 1) * step >= first + size)))
+    return patches(roomy, window, stride, gaps)[(..., *kept)]
+
+
+def pooled(x: Tensor, is_max: bool, *moves: Any, count_padding: bool = True, **more: Any) -> Tensor:
     """The first of equal maxima takes the gradient."""
-    padded = x.padded(*padding_pairs(padding, len(window)), -np.inf if is_max else 0)
-    windows = patches(padded, window, stride, [1] * len(window))
     if not is_max:
-        return windows.mean(2)[:, :, 0]
-    places = np.arange(windows.shape[2]).reshape(-1, *[1] * len(window))
+        counts = _windows(Tensor(np.ones(x.shape)), count_padding, 0, *moves, **more).sum(2)
+        return (_windows(x, 0, 0, *moves, **more).sum(2) / counts)[:, :, 0]
+    windows = _windows(x, -np.inf, -np.inf, *moves, **more)
+    places = np.arange(windows.shape[2]).reshape(-1, *[1] * (len(x.shape) - 2))
     return where(places == windows.data.argmax(2, keepdims=True), windows, 0).sum(2)[:, :, 0]
+
+
+def _places_of_maxima(x: Tensor, **settings: Any) -> Data:
+    places = Tensor(np.arange(math.prod(x.shape[2:])).reshape(1, 1, *x.shape[2:]))
+    winners = _windows(x, -np.inf, -np.inf, **settings).data.argmax(2, keepdims=True)
+    chosen = np.take_along_axis(_windows(places, -1, -1, **settings).data, winners, 2)
+    return chosen[:, :, 0].astype(int)
 
 
 def pooling(case: Case, axes: int) -> tuple[Tensor, dict[str, Any]]:
@@ -48,11 +79,18 @@ def _pool(case: Case, is_max: bool) -> None:
     x, settings = pooling(case, case.pick(1, 2, 2, 3))
     if not has_graph and case.aside.random() < 0.4:
         settings["padding"] = [case.aside.integers(0, n, 2).tolist() for n in settings["window"]]
-    y, name = pooled(x, is_max, **settings), "max_pool" if is_max else "avg_pool"
+    if not has_graph:
+        settings["ceil_mode"] = case.aside.random() < 0.4
+    if not has_graph and case.aside.random() < 0.3:
+        axes = zip(x.shape[2:], settings["window"], strict=True)
+        settings["dilation"] = [case.aside.integers(1, min(n // k, 4) + 1) for n, k in axes]
     if not is_max and case.chance(0.5):
-        y /= pooled(Tensor(np.ones(x.shape)), False, **settings)
         settings["count_padding"] = False
-    case.check(getattr(cudnn, name), {"x": x, **settings}, {"y": y}, has_graph=has_graph)
+    y, name = pooled(x, is_max, **settings), "max_pool" if is_max else "avg_pool"
+    arguments, expected = {"x": x, **settings}, {"y": y.data}
+    if is_max and not has_graph and case.aside.random() < 0.4:
+        arguments["indices"], expected["indices"] = True, _places_of_maxima(x, **settings)
+    case.check(getattr(cudnn, name), arguments, expected, has_graph=has_graph)
     dy = case.normal(y.shape)
     settings |= {"x": x, "y": case.tensor(y)} if is_max else {"x_shape": x.shape}
     settings |= {"dy": dy, "deterministic": case.chance(0.5)}

@@ -1,0 +1,233 @@
+"""Where the windows of a pooling lie, and the legacy calls that run over them."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cudnn_ffi._arguments import Ints, flag, integers, per_axis
+from cudnn_ffi._descriptors.geometry import Geometry, Padding, Shape
+from cudnn_ffi._descriptors.pooling import MAX_AXES, PoolingDescriptor, Window
+from cudnn_ffi._ops.separate.algebra import Algebra
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.staging import MOST_ROWS, packed
+from cudnn_ffi._tensors.spec import like, preferred_layout
+from cudnn_ffi._tensors.view import View
+
+
+@dataclass(frozen=True)
+class Pooling:
+    mode: str
+    window: Window
+    count_padding: bool
+    # If cuDNN cannot move the window so, `window` has no padding, which is built into a copy.
+    uneven: Geometry | None = None
+    overhang: Shape = ()  # the part of the padding that only `ceil_mode` adds, and no mean counts
+
+    @classmethod
+    def parse(
+        cls,
+        mode: str,
+        shape: Shape,
+        window: Ints,
+        stride: Ints | None,
+        padding: Padding,
+        dilation: Ints,
+        ceil_mode: bool,
+        count_padding: bool = True,
+        name: str = "x",
+    ) -> Pooling:
+        values = len(integers("window", window))
+        axes = values if values > 1 else max(len(shape) - 2, 1)
+        if axes > MAX_AXES or not axes <= len(shape) <= axes + 2:
+            raise ValueError(
+                f"{name} must be (N, C, spatial), (C, spatial) or (spatial), with 1 to 3 spatial "
+                f"axes that match window {window}, not {shape}"
+            )
+        size, plane = per_axis("window", window, axes, minimum=1), (1, 1, *shape[-axes:])
+        stride = size if stride is None else stride
+        moves = Geometry.parse(plane, (1, 1, *size), stride, padding, dilation, 1)
+        reach, widest = moves.reach((1, 1, *size)), map(max, moves.pad_before, moves.pad_after)
+        parsed = Window.parse(axes, reach, stride, tuple(widest))._replace(size=size)
+        extra = _overhang(moves, plane, reach) if flag("ceil_mode", ceil_mode) else (0,) * axes
+        moves = dataclasses.replace(
+            moves, pad_after=tuple(map(int.__add__, moves.pad_after, extra))
+        )
+        pooling = cls(mode, parsed, flag("count_padding", count_padding))
+        if moves.pad_before != moves.pad_after or reach != size or any(extra):
+            bare, overhang = parsed._replace(padding=(0,) * axes), extra * any(extra)
+            pooling = cls(mode, bare, pooling.count_padding, moves, overhang * (mode != "max"))
+        _check_holes(moves, plane[2:], pooling.output_shape(shape, name)[-axes:], name)
+        return pooling
+
+    def geometry(self) -> Geometry:
+        size, stride, padding = self.window
+        return self.uneven or Geometry(stride, padding, padding, (1,) * len(size), 1)
+
+    @property
+    def is_dilated(self) -> bool:
+        return self._spanned != self.window
+
+    @property
+    def _spanned(self) -> Window:
+        return self.window._replace(size=self.geometry().reach((1, 1, *self.window.size)))
+
+    def output_shape(self, shape: Shape, name: str = "x") -> Shape:
+        is_empty = 0 in shape[-len(self.window.size) :]
+        return self._spanned.output_shape(shape if is_empty else self._padded_shape(shape), name)
+
+    def built_in(self) -> Pooling:
+        """The same, with all of its padding in a copy."""
+        window = self.window._replace(padding=(0,) * len(self.window.size))
+        return dataclasses.replace(self, window=window, uneven=self.geometry())
+
+    def _padded_shape(self, shape: Shape) -> Shape:
+        axes = len(self.window.size)
+        return (
+            (*shape[:-axes], *self.uneven.padded((1, 1, *shape[-axes:]))) if self.uneven else shape
+        )
+
+    def room_for(self, program: Program, x: View) -> tuple[View, View]:
+        """Scratch memory for `x` with its uneven padding, and the place of `x` in it."""
+        room = program.scratch_like(like(x.spec, self._padded_shape(x.shape)))
+        before = self.geometry().pad_before
+        return room, room.window((*[0] * (x.spec.ndim - len(before)), *before), x.shape)
+
+    def padded(self, program: Program, x: View) -> View:
+        if not self.uneven:
+            return x
+        room, place = self.room_for(program, x)
+        program.fill(room, -math.inf if self.mode == "max" else 0)
+        program.copy(x, place)
+        return room
+
+    @property
+    def is_reweighted(self) -> bool:
+        """Whether padding that is built in, and so counted, must be made up for."""
+        return bool(self.overhang or (self.uneven and not self.count_padding))
+
+    def reweighted(
+        self, program: Program, y: View, x_shape: Shape, out: View | None = None
+    ) -> View:
+        algebra, axes = Algebra(program, y.spec), len(self.window.size)
+        plane, share = (
+            algebra.scratch((1,) * (len(s) - axes) + s[-axes:]) for s in (x_shape, y.shape)
+        )
+        counted, place = self.room_for(program, plane)
+        if self.count_padding:
+            overhang = (0,) * (plane.spec.ndim - axes) + self.overhang
+            place = counted.view([*map(int.__sub__, counted.shape, overhang)], counted.strides)
+        algebra.fill(counted, 0)
+        algebra.fill(place, 1)
+        self.call(program, "Forward", [counted], share)
+        weights = algebra.divide(algebra.fill(algebra.scratch(share.shape), 1), share)
+        return algebra.op("mul", y, weights, out=out)
+
+    def parts(
+        self,
+        program: Program,
+        inputs: Sequence[View | None],
+        output: View,
+        widen: Sequence[str] = (),
+    ) -> Iterator[Sequence[Any]]:
+        """The operands as (N, C, spatial), in batches."""
+        rank = len(self.window.size) + 2
+        layout = preferred_layout(output.spec) if output.spec.ndim == rank else "NCHW"
+        with packed(program, inputs, [output], layout=layout, widen=widen) as operands:
+            full = [operand and operand.with_rank(rank) for operand in operands]
+            if layout == "NCHW" and full[-1].shape[1] > MOST_ROWS:  # channels have a grid axis too
+                full = [
+                    each and each.reshape(math.prod(each.shape[:2]), 1, *each.shape[2:])
+                    for each in full
+                ]
+            yield from program.batches(*full, most=MOST_ROWS)
+
+    def call(
+        self, program: Program, direction: str, inputs: Sequence[View | None], output: View
+    ) -> None:
+        """The inputs are padded: x going forward, and y, dy and x going backward."""
+        if not self.is_dilated:
+            return self._call(program, direction, inputs, output)
+        is_forward, (size, stride, padding) = direction == "Forward", self.window
+        if not is_forward:
+            program.fill(output, 0)
+        steps = tuple(
+            n // math.gcd(n, gap) for n, gap in zip(stride, self.geometry().dilation, strict=True)
+        )
+        plain = Pooling(self.mode, Window(size, steps, padding), True)
+        y = output if is_forward else inputs[1]
+        assert y is not None
+        for of_x, of_y in self._phases(y.shape):
+            roles = (of_x, of_y) if is_forward else (of_y, of_y, of_x, of_x)
+            *sources, result = (
+                o and _every(o, r) for o, r in zip((*inputs, output), roles, strict=True)
+            )
+            assert result is not None
+            with program.temporaries():
+                plain._call(program, direction, sources, result)
+
+    def _phases(self, y_shape: Shape) -> Iterator[tuple[Sequence[range], ...]]:
+        """Dilated windows are plain ones on every few elements. No two phases share any."""
+        moves, axes = self.geometry(), []
+        rows = zip(
+            y_shape[-len(moves.stride) :],
+            self.window.size,
+            moves.stride,
+            moves.dilation,
+            strict=True,
+        )
+        for count, size, step, gap in rows:
+            period = gap // math.gcd(step, gap)
+            results = (range(first, count, period) for first in range(min(period, count)))
+            axes.append([(range(r[0] * step, r[-1] * step + size * gap, gap), r) for r in results])
+        return (tuple(zip(*phase, strict=True)) for phase in itertools.product(*axes))
+
+    def _call(
+        self, program: Program, direction: str, inputs: Sequence[View | None], output: View
+    ) -> None:
+        size, stride, padding = self.window
+        descriptor = PoolingDescriptor(
+            self.mode,
+            size,
+            stride=stride,
+            padding=padding,
+            count_padding=self.count_padding,
+            deterministic=program.options.deterministic,
+            library=program.library,
+        )
+        for *sources, result in self.parts(program, inputs, output):
+            if sources[0] is None and program.has_fault("null_pooling_input"):
+                sources = [sources[1], sources[1], result]  # an average's gradient reads no y or x
+            program.call(f"cudnnPooling{direction}", descriptor, 1.0, *sources, 0.0, result)
+
+
+def _every(operand: View, ranges: Sequence[range]) -> View:
+    """Those elements of the last axes."""
+    ranges = [*map(range, operand.shape[: -len(ranges)]), *ranges]
+    pairs = list(zip(ranges, operand.strides, strict=True))
+    strides, start = [r.step * n for r, n in pairs], sum(r.start * n for r, n in pairs)
+    return operand.view([*map(len, ranges)], strides, start)
+
+
+def _overhang(moves: Geometry, shape: Shape, reach: Shape) -> Shape:
+    """What a last, partial window lacks. As in PyTorch, it must start before the padding does."""
+    lacking = []
+    axes = zip(moves.padded(shape), reach, moves.stride, moves.pad_after, strict=True)
+    for size, span, step, after in axes:
+        extra = (span - size) % step
+        lacking.append(extra if extra + after < span else 0)
+    return tuple(lacking)
+
+
+def _check_holes(moves: Geometry, sizes: Shape, counts: Shape, name: str) -> None:
+    """Only a window that starts in the padding can step over the data."""
+    axes = zip(sizes, counts, moves.stride, moves.pad_before, moves.dilation, strict=True)
+    for size, count, step, before, gap in axes:
+        if size < gap and any(start % gap >= size for start in range(-before, 0, step)[:count]):
+            raise ValueError(
+                f"with dilation {moves.dilation}, a window holds no element of {name} {sizes}"
+            )
