@@ -76,16 +76,17 @@ class _DaDbPlan(Plan):
     @overload
     def __call__(self, /, **kwargs: Any) -> _DaDb[Any]: ...
 
-class _DaDbDbias(NamedTuple, Generic[_A]):
+class _DaDbDbiasMaybeDresidualMaybe(tuple[_A, ...]):
     da: _A
     db: _A
     dbias: _A
+    dresidual: _A
 
-class _DaDbDbiasPlan(Plan):
+class _DaDbDbiasMaybeDresidualMaybePlan(Plan):
     @overload  # type: ignore[override]
-    def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DaDbDbias[_A]: ...
+    def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DaDbDbiasMaybeDresidualMaybe[_A]: ...
     @overload
-    def __call__(self, /, **kwargs: Any) -> _DaDbDbias[Any]: ...
+    def __call__(self, /, **kwargs: Any) -> _DaDbDbiasMaybeDresidualMaybe[Any]: ...
 
 class _DqDkDv(NamedTuple, Generic[_A]):
     dq: _A
@@ -484,47 +485,48 @@ class _concatenate_backward:
 concatenate_backward: _concatenate_backward
 
 class _conv:
-    def __call__(self, x: _A, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, x: _A, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _A:
         """activation(x * w + bias + residual), a cross-correlation in 1, 2 or 3 dimensions.
 
         `x` is (N, C, *spatial), `w` is (K, C / groups, *window) and `bias` is (K,). `padding` is a
         number, one number or (before, after) pair for each axis, "valid", or "same", which gives
         ceil(size / stride) outputs. `activation` is "relu", "sigmoid", "tanh", "elu", "swish" or
-        "gelu"."""
-    def plan(self, x: Any, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+        "gelu". `residual` broadcasts. `mode="convolution"` reverses the window of `w`."""
+    def plan(self, x: Any, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 conv: _conv
 
 class _conv_backward_bias:
-    def __call__(self, dy: _A, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, dy: _A, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _A:
         """The gradient of `conv` or `conv_transpose` with respect to `bias`."""
-    def plan(self, dy: Any, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, dy: Any, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 conv_backward_bias: _conv_backward_bias
 
 class _conv_backward_data:
-    def __call__(self, dy: _A, w: Any, x_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, fold: bool = False, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, dy: _A, w: Any, x_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, fold: bool = False, **keywords: Unpack[Keywords]) -> _A:
         """The gradient of `conv` with respect to `x`.
 
         If `conv` had an `activation`, give it with the result `y`; "swish" and "gelu" have no gradient
         here. `accumulate` adds to `out`. `fold` runs cuDNN's folded pipeline, for the same result."""
-    def plan(self, dy: Any, w: Any, x_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, fold: bool = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, dy: Any, w: Any, x_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, fold: bool = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 conv_backward_data: _conv_backward_data
 
 class _conv_backward_weights:
     @overload
-    def __call__(self, dy: _A, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[False] = False, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, dy: _A, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[False] = False, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _A:
         """The gradient of `conv` with respect to `w`; with `bias_gradient`, the pair (dw, dbias).
 
+        With `out_dtype="float32"`, the gradients of 16-bit data are not rounded to its type.
         The other keywords are those of `conv_backward_data`."""
     @overload
-    def __call__(self, dy: _A, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[True], **keywords: Unpack[Keywords]) -> _DwDbias[_A]: ...
+    def __call__(self, dy: _A, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[True], out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DwDbias[_A]: ...
     @overload
-    def __call__(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: bool, **keywords: Unpack[Keywords]) -> Any: ...
+    def __call__(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: bool, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> Any: ...
     @overload
-    def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[False] = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[False] = False, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
     @overload
-    def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[True], **keywords: Unpack[Keywords]) -> _DwDbiasPlan: ...
+    def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[True], out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DwDbiasPlan: ...
     @overload
-    def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: bool, **keywords: Unpack[Keywords]) -> Plan: ...
+    def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: bool, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> Plan: ...
 conv_backward_weights: _conv_backward_weights
 
 class _conv_transpose:
@@ -544,18 +546,18 @@ conv_transpose_backward_data: _conv_transpose_backward_data
 
 class _conv_transpose_backward_weights:
     @overload
-    def __call__(self, dy: _A, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[False] = False, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, dy: _A, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[False] = False, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _A:
         """The gradient of `conv_transpose` with respect to `w`; with `bias_gradient`, (dw, dbias)."""
     @overload
-    def __call__(self, dy: _A, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[True], **keywords: Unpack[Keywords]) -> _DwDbias[_A]: ...
+    def __call__(self, dy: _A, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[True], out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DwDbias[_A]: ...
     @overload
-    def __call__(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: bool, **keywords: Unpack[Keywords]) -> Any: ...
+    def __call__(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: bool, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> Any: ...
     @overload
-    def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[False] = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[False] = False, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
     @overload
-    def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[True], **keywords: Unpack[Keywords]) -> _DwDbiasPlan: ...
+    def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: Literal[True], out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DwDbiasPlan: ...
     @overload
-    def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: bool, **keywords: Unpack[Keywords]) -> Plan: ...
+    def plan(self, dy: Any, x: Any, w_shape: int | Sequence[int], *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: Literal['relu', 'sigmoid', 'tanh', 'elu'] | None = None, y: Any = None, accumulate: bool = False, bias_gradient: bool, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> Plan: ...
 conv_transpose_backward_weights: _conv_transpose_backward_weights
 
 class _cos:
@@ -765,27 +767,28 @@ instance_norm_backward: _instance_norm_backward
 
 class _layer_norm:
     @overload
-    def __call__(self, x: _A, scale: Any, bias: Any = None, *, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, x: _A, scale: Any, bias: Any = None, *, residual: Any = None, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _A:
         """(x - mean) / sqrt(var + eps) * scale + bias, over the last axes of `x`: those of `scale`.
 
         `scale` and `bias` are float32 or of the type of `x`. In `training` the result is
-        (y, mean, inv_std), and `layer_norm_backward` takes the last two."""
+        (y, mean, inv_std), and `layer_norm_backward` takes the last two. A `residual` is added to `x`
+        first."""
     @overload
-    def __call__(self, x: _A, scale: Any, bias: Any = None, *, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YMeanInvStd[_A]: ...
+    def __call__(self, x: _A, scale: Any, bias: Any = None, *, residual: Any = None, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YMeanInvStd[_A]: ...
     @overload
-    def __call__(self, x: Any, scale: Any, bias: Any = None, *, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Any: ...
+    def __call__(self, x: Any, scale: Any, bias: Any = None, *, residual: Any = None, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Any: ...
     @overload
-    def plan(self, x: Any, scale: Any, bias: Any = None, *, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, x: Any, scale: Any, bias: Any = None, *, residual: Any = None, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _OnePlan: ...
     @overload
-    def plan(self, x: Any, scale: Any, bias: Any = None, *, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YMeanInvStdPlan: ...
+    def plan(self, x: Any, scale: Any, bias: Any = None, *, residual: Any = None, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YMeanInvStdPlan: ...
     @overload
-    def plan(self, x: Any, scale: Any, bias: Any = None, *, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Plan: ...
+    def plan(self, x: Any, scale: Any, bias: Any = None, *, residual: Any = None, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Plan: ...
 layer_norm: _layer_norm
 
 class _layer_norm_backward:
-    def __call__(self, dy: _A, x: Any, scale: Any, mean: Any, inv_std: Any, **keywords: Unpack[Keywords]) -> _DxDscaleDbias[_A]:
-        """The gradients (dx, dscale, dbias) of `layer_norm`."""
-    def plan(self, dy: Any, x: Any, scale: Any, mean: Any, inv_std: Any, **keywords: Unpack[Keywords]) -> _DxDscaleDbiasPlan: ...
+    def __call__(self, dy: _A, x: Any, scale: Any, mean: Any, inv_std: Any, *, residual: Any = None, **keywords: Unpack[Keywords]) -> _DxDscaleDbias[_A]:
+        """The gradients (dx, dscale, dbias) of `layer_norm`. dx is also that of `residual`."""
+    def plan(self, dy: Any, x: Any, scale: Any, mean: Any, inv_std: Any, *, residual: Any = None, **keywords: Unpack[Keywords]) -> _DxDscaleDbiasPlan: ...
 layer_norm_backward: _layer_norm_backward
 
 class _local_response_norm:
@@ -827,25 +830,20 @@ class _log_softmax_backward:
 log_softmax_backward: _log_softmax_backward
 
 class _matmul:
-    def __call__(self, a: _A, b: Any, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _A:
-        """activation(a @ b + bias), for `a` (..., m, k), `b` (..., k, n) and `bias` (n,).
+    def __call__(self, a: _A, b: Any, bias: Any = None, *, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _A:
+        """activation(a @ b + bias + residual), for `a` (..., m, k), `b` (..., k, n) and `bias` (n,).
 
-        The leading axes broadcast as in NumPy. A transposed view is used without a copy."""
-    def plan(self, a: Any, b: Any, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+        The leading axes and `residual` broadcast as in NumPy. A transposed view is used without a copy.
+        With `out_dtype="float32"`, the result of 16-bit data is not rounded to its type."""
+    def plan(self, a: Any, b: Any, bias: Any = None, *, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 matmul: _matmul
 
 class _matmul_backward:
-    @overload
-    def __call__(self, dy: _A, a: Any, b: Any, bias: None = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DaDb[_A]:
-        """The gradients (da, db) of `matmul`, then dbias if there is a `bias`.
+    def __call__(self, dy: _A, a: Any, b: Any, bias: Any = None, *, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DaDbDbiasMaybeDresidualMaybe[_A]:
+        """The gradients (da, db) of `matmul`, then dbias and dresidual for those that it had.
 
-        With an `activation`, the product is computed once more."""
-    @overload
-    def __call__(self, dy: _A, a: Any, b: Any, bias: object, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DaDbDbias[_A]: ...
-    @overload
-    def plan(self, dy: Any, a: Any, b: Any, bias: None = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DaDbPlan: ...
-    @overload
-    def plan(self, dy: Any, a: Any, b: Any, bias: object, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DaDbDbiasPlan: ...
+        With an `activation`, the product is computed once more. `out_dtype` is that of db and dbias."""
+    def plan(self, dy: Any, a: Any, b: Any, bias: Any = None, *, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DaDbDbiasMaybeDresidualMaybePlan: ...
 matmul_backward: _matmul_backward
 
 class _max_pool:
@@ -990,27 +988,27 @@ resize_backward: _resize_backward
 
 class _rms_norm:
     @overload
-    def __call__(self, x: _A, scale: Any, *, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, x: _A, scale: Any, *, residual: Any = None, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _A:
         """x / sqrt(mean(x ** 2) + eps) * scale, over the last axes of `x`: those of `scale`.
 
         `scale` is float32 or of the type of `x`. In `training` the result is (y, inv_std), and
-        `rms_norm_backward` takes the latter."""
+        `rms_norm_backward` takes the latter. A `residual` is added to `x` first."""
     @overload
-    def __call__(self, x: _A, scale: Any, *, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YInvStd[_A]: ...
+    def __call__(self, x: _A, scale: Any, *, residual: Any = None, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YInvStd[_A]: ...
     @overload
-    def __call__(self, x: Any, scale: Any, *, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Any: ...
+    def __call__(self, x: Any, scale: Any, *, residual: Any = None, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Any: ...
     @overload
-    def plan(self, x: Any, scale: Any, *, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, x: Any, scale: Any, *, residual: Any = None, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _OnePlan: ...
     @overload
-    def plan(self, x: Any, scale: Any, *, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YInvStdPlan: ...
+    def plan(self, x: Any, scale: Any, *, residual: Any = None, training: Literal[True], eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _YInvStdPlan: ...
     @overload
-    def plan(self, x: Any, scale: Any, *, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Plan: ...
+    def plan(self, x: Any, scale: Any, *, residual: Any = None, training: bool, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> Plan: ...
 rms_norm: _rms_norm
 
 class _rms_norm_backward:
-    def __call__(self, dy: _A, x: Any, scale: Any, inv_std: Any, **keywords: Unpack[Keywords]) -> _DxDscale[_A]:
-        """The gradients (dx, dscale) of `rms_norm`."""
-    def plan(self, dy: Any, x: Any, scale: Any, inv_std: Any, **keywords: Unpack[Keywords]) -> _DxDscalePlan: ...
+    def __call__(self, dy: _A, x: Any, scale: Any, inv_std: Any, *, residual: Any = None, **keywords: Unpack[Keywords]) -> _DxDscale[_A]:
+        """The gradients (dx, dscale) of `rms_norm`. dx is also that of `residual`."""
+    def plan(self, dy: Any, x: Any, scale: Any, inv_std: Any, *, residual: Any = None, **keywords: Unpack[Keywords]) -> _DxDscalePlan: ...
 rms_norm_backward: _rms_norm_backward
 
 class _rnn:

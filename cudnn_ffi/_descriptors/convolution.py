@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, get_args
 
-from cudnn_ffi._arguments import Ints, flag, integers, is_sequence, per_axis
+from cudnn_ffi._arguments import Ints, choice, flag, integers, is_sequence, per_axis
 from cudnn_ffi._descriptors.base import Descriptor, check_descriptor
 from cudnn_ffi._descriptors.geometry import Geometry
 from cudnn_ffi._descriptors.tensor import FilterDescriptor, TensorDescriptor
 from cudnn_ffi._loader import Library
 from cudnn_ffi._tensors.dtypes import compute_dtype, dtype_name
+
+Mode = Literal["cross_correlation", "convolution"]
 
 _MAX_AXES = 3
 
@@ -18,11 +20,12 @@ class ConvolutionDescriptor(Descriptor):
     """A cross-correlation of `dtype` data, summed in float32 (float64 for float64).
 
     It has as many spatial axes as `padding`, `stride` and `dilation` have values, and two if all
-    are single numbers. float32 stays float32 unless `allow_tf32`.
+    are single numbers. float32 stays float32 unless `allow_tf32`. With
+    `mode="convolution"` the filter is reversed along its spatial axes.
     """
 
     _c_name = "Convolution"
-    _shown = ("dtype", "padding", "stride", "dilation", "groups", "allow_tf32")
+    _shown = ("dtype", "padding", "stride", "dilation", "groups", "mode", "allow_tf32")
 
     def __init__(
         self,
@@ -32,6 +35,7 @@ class ConvolutionDescriptor(Descriptor):
         stride: Ints = 1,
         dilation: Ints = 1,
         groups: int = 1,
+        mode: Mode = "cross_correlation",
         allow_tf32: bool = False,
         library: Library | None = None,
     ) -> None:
@@ -50,7 +54,7 @@ class ConvolutionDescriptor(Descriptor):
             [*per_axis("padding", padding, axes, minimum=0), *[0] * len(extra)],
             [*per_axis("stride", stride, axes, minimum=1), *extra],
             [*per_axis("dilation", dilation, axes, minimum=1), *extra],
-            self._constant("CUDNN_CROSS_CORRELATION"),
+            self._constant(f"CUDNN_{choice('mode', mode, get_args(Mode)).upper()}"),
             self._data_type("int32" if "int" in dtype else compute_dtype(dtype)),
         )
         self._set("cudnnSetConvolutionGroupCount", *per_axis("groups", groups, 1, minimum=1))
@@ -81,6 +85,11 @@ class ConvolutionDescriptor(Descriptor):
     @property
     def groups(self) -> int:
         return int(self._get("cudnnGetConvolutionGroupCount")[0][0])
+
+    @property
+    def mode(self) -> str:
+        (name,) = self._get("cudnnGetConvolutionNdDescriptor", _MAX_AXES)[4]
+        return str(name).removeprefix("CUDNN_").lower()
 
     @property
     def allow_tf32(self) -> bool:

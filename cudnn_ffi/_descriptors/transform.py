@@ -193,6 +193,8 @@ def folded_backward_data_descriptors(
     if (expected := conv.output_shape(dx, w)) != dy.shape:
         raise ValueError(f"dy must have the convolution's output shape {expected}, not {dy.shape}")
     check_foldable(len(conv.stride), conv.dilation, conv.groups)
+    if conv.mode != "cross_correlation":
+        raise ValueError("conv must be a cross-correlation to be folded: reverse the filter first")
     blanks = [kind._blank(library) for kind in get_type_hints(FoldedDescriptors).values()]
     for blank in blanks:
         vars(blank).update(_rank=len(dx.shape), _axes=conv._axes, _dtype=conv.dtype)

@@ -13,10 +13,10 @@ from cudnn_ffi._descriptors.arithmetic import REDUCTIONS, SELECTIONS, check_indi
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import IDENTITIES, reduce_into
-from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec
+from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec, widens
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import checked_axis
-from cudnn_ffi._tensors.dtypes import HALVES, LARGEST, compute_dtype, dtype_name, parameter_dtypes
+from cudnn_ffi._tensors.dtypes import HALVES, LARGEST, compute_dtype, parameter_dtypes
 from cudnn_ffi._tensors.spec import TensorSpec, is_dense, like
 from cudnn_ffi._tensors.view import View
 
@@ -157,9 +157,7 @@ def reduce(
     name, axes = choice("op", op, REDUCTIONS), _Axes.parse(x, axis, keepdims)
     if name in SELECTIONS and not axes.count(x):
         raise ValueError(f"x of shape {x.shape} has no elements along axis {axis} for op {op!r}")
-    dtype = x.dtype if out_dtype is None else dtype_name(out_dtype, "out_dtype")
-    check_dtype("out_dtype", like(x, dtype=dtype), parameter_dtypes(x.dtype))
-    return Reduce(x, name, axes, check_indices(name, indices), dtype != x.dtype)
+    return Reduce(x, name, axes, check_indices(name, indices), widens(out_dtype, x.dtype))
 
 
 @Operation

@@ -12,7 +12,7 @@ from cudnn_ffi._descriptors.base import require_dtype
 from cudnn_ffi._planning.options import Options
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.reserve import RESERVE
-from cudnn_ffi._tensors.dtypes import FLOATS, Floats
+from cudnn_ffi._tensors.dtypes import FLOATS, HALVES, Floats, dtype_name, parameter_dtypes
 from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.variables import MISSING, Values, Variable
 
@@ -47,6 +47,19 @@ def plain_route(lower: Callable[[Program], None], fused: bool = True) -> Route:
             lower(program)
 
     return Route("legacy", widened, fused, plain=True)
+
+
+def on_exact_copies(lower: Callable[[Program], None]) -> Callable[[Program], None]:
+    """On float32 copies of the 16-bit arrays. TF32 holds those exactly, so tensor cores may run."""
+
+    def widened(program: Program) -> None:
+        inputs = (spec for name, spec in program.specs.items() if name not in program.outputs)
+        if all(spec.dtype in HALVES for spec in inputs):
+            program.options = dataclasses.replace(program.options, allow_tf32=True)
+        with program.widened():
+            lower(program)
+
+    return widened
 
 
 class Problem:
@@ -160,6 +173,24 @@ def check_spec(name: str, spec: TensorSpec | None, shape: Sequence[int], dtype: 
         check_dtype(name, spec, [dtype])
         if spec.shape != tuple(shape):
             raise ValueError(f"{name} must have shape {tuple(shape)}, not {spec.shape}")
+
+
+def check_broadcast(name: str, spec: TensorSpec | None, shape: Sequence[int], dtype: str) -> None:
+    """As `check_spec`, for a tensor that is broadcast to `shape`."""
+    if spec is not None:
+        check_dtype(name, spec, [dtype])
+        pairs = zip(reversed(spec.shape), reversed(shape), strict=False)
+        if spec.ndim > len(shape) or any(own not in (1, full) for own, full in pairs):
+            raise ValueError(
+                f"{name} must have shape {tuple(shape)} or broadcast to it, not {spec.shape}"
+            )
+
+
+def widens(out_dtype: object, dtype: str) -> bool:
+    """Whether `out_dtype` asks that sums of 16-bit data stay float32."""
+    wanted = dtype if out_dtype is None else dtype_name(out_dtype, "out_dtype")
+    check_dtype("out_dtype", TensorSpec((), wanted), parameter_dtypes(dtype))
+    return wanted != dtype
 
 
 @dataclass(frozen=True)

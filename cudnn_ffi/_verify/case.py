@@ -91,6 +91,16 @@ class Case:
             sizes.append(self.size(elements // math.prod(sizes)))
         return tuple(self.rng.permutation(sizes).tolist())
 
+    def perhaps_wide(self) -> str:
+        """An `out_dtype`."""
+        return compute_dtype(self.dtype) if self.aside.random() < 0.3 else self.dtype
+
+    def perhaps_broadcast(self, whole: Tensor) -> Tensor:
+        if self.aside.random() < 0.6:
+            return whole
+        part = whole.data[tuple(slice(self.aside.choice([1, n])) for n in whole.shape)]
+        return self.tensor(part[0] if part.shape[0] == 1 and self.aside.random() < 0.5 else part)
+
     def without(self, dtype: str) -> None:
         if self.dtype == dtype:
             self.dtype = self.pick("float16", "float32")

@@ -121,3 +121,59 @@ def test_avg_pool_rounding_up(size, count_padding):
     theirs = partial(functional.avg_pool2d, kernel_size=3, count_include_pad=count_padding, **moves)
     values = {"x": random((2, 3, *size))}
     check("avg_pool", theirs, values, window=3, count_padding=count_padding, **moves)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("shape", [(2, 16, 1, 1), (16, 1, 1), (7, 4), ()])
+def test_a_true_convolution_with_a_residual_that_broadcasts(shape, dtype, layout, api):
+    values = [random(each, dtype) for each in ((2, 8, 9, 5), (16, 8, 3, 2), shape)]
+    x, w, residual = host = list(map(leaf, values))
+    expected = functional.conv2d(x, w.flip(2, 3)) + residual
+    expected.backward(leaf(dy := random(expected.shape, dtype, 9)))
+    x, w, residual, dy = (cudnn.to_device(each, dtype, layout=layout) for each in (*values, dy))
+    plan = cudnn.conv.plan(x, w, residual=residual, mode="convolution", api=api)
+    assert_close(plan(x, w, residual), expected, dtype)
+    for name, others, source in zip(plan.inputs, ([w], [x], []), host, strict=True):
+        assert_close(plan.backward(name)(dy, *others), source.grad, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("shape", [(3, 16, 24), (16, 24), (3, 1, 24)])
+def test_matmul_with_a_residual(shape, dtype):
+    values = {"a": random((3, 16, 8), dtype), "b": random((8, 24), dtype) / 4}
+    values["residual"] = random(shape, dtype, 1)
+    check("matmul", lambda a, b, r: torch.tanh(a @ b + r), values, dtype, activation="tanh")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
+@pytest.mark.parametrize("width", [100, 1024])
+def test_a_norm_of_a_sum(name, width, dtype):
+    values = [random(shape, dtype, seed) for seed, shape in enumerate([(5, width)] * 3 + [width])]
+    (x, residual, dy, scale), (a, b, da, weight) = (
+        [cudnn.to_device(each, dtype) for each in values],
+        map(leaf, values),
+    )
+    expected = getattr(functional, name)(a + b, [width], weight, eps=1e-5)
+    expected.backward(da)
+    y, *saved = getattr(cudnn, name)(x, scale, residual=residual, training=True)
+    gradients = getattr(cudnn, f"{name}_backward")(dy, x, scale, *saved, residual=residual)
+    for actual, wanted in ((y, expected), (gradients.dx, b.grad), (gradients.dscale, weight.grad)):
+        assert_close(actual, wanted, dtype)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_float32_weight_gradients_hold_what_float16_cannot(layout, api):
+    ones = cudnn.to_device(np.ones((8, 8, 128, 128), "float16"), layout=layout)
+    keywords = {"bias_gradient": True, "out_dtype": "float32", "api": api}
+    for gradient in cudnn.conv_backward_weights(ones, ones, (8, 8, 1, 1), **keywords):
+        assert (gradient.get() == 131_072).all()
+
+
+def test_float32_products_hold_what_float16_cannot():
+    rows = cudnn.to_device(np.ones((131_072, 8), "float16"))
+    y = cudnn.matmul(rows.reshape(8, 131_072), rows, out_dtype="float32")
+    b, bias = (cudnn.to_device(np.ones(shape, "float16")) for shape in ((8, 8), 8))
+    da, *wide = cudnn.matmul_backward(rows, rows, b, bias, out_dtype="float32")
+    assert da.get().dtype == "float16" and all((each.get() == 131_072).all() for each in (y, *wide))

@@ -25,6 +25,8 @@ SEQUENCES = {"x": single(5, 2, 4), "w": single(LSTM.weight_count), "model": LSTM
 OPERATIONS = {
     "conv": {"x": X, "w": image(16, 4, 3, 2), "groups": 2, **GEOMETRY},
     "conv, fused": {"x": X, "w": W, "bias": half(16), "residual": Y, "activation": "relu"},
+    "conv, a time embedding": {"x": X, "w": W, "residual": half(2, 16, 1, 1)},
+    "conv, a true one": {"x": X, "w": W, "mode": "convolution"},
     "conv, bias only": {"x": PLANES, "w": single(5, 3, 1, 1), "bias": single(5)},
     "conv, float64 in 1-D": {
         "x": TensorSpec((1, 2, 5), "float64"),
@@ -52,6 +54,13 @@ OPERATIONS = {
         "accumulate": True,
     },
     "conv_backward_weights": {"dy": Y, "x": X, "w_shape": W.shape, "bias_gradient": True},
+    "conv_backward_weights, wider": {
+        "dy": Y,
+        "x": X,
+        "w_shape": W.shape,
+        "bias_gradient": True,
+        "out_dtype": "float32",
+    },
     "conv_backward_bias": {"dy": Y, "accumulate": True},
     "conv_transpose": {"x": Y, "w": W, "bias": half(8), "stride": 2, "output_padding": (1, 0)},
     "transform": {"x": PLANES, "layout": "NHWC", "pad_before": (0, 0, 1, 0), "alpha": 2},
@@ -119,8 +128,16 @@ OPERATIONS = {
     "affine_grid": {"theta": single(2, 2, 3), "size": (5, 4)},
     "grid_sample": {"x": PLANES, "grid": single(2, 5, 4, 2)},
     "matmul": {"a": half(2, 8, 16), "b": half(16, 24), "bias": half(24), "activation": "relu"},
+    "matmul, a residual": {"a": half(2, 8, 16), "b": half(16, 24), "residual": half(8, 24)},
+    "matmul, wider": {"a": half(8, 16), "b": half(16, 24), "out_dtype": "float32"},
     "matmul, float32": {"a": single(2, 3, 4), "b": single(2, 4, 5)},
     "layer_norm": {"x": ROWS, "scale": CHANNELS, "bias": CHANNELS, "training": True, "eps": 0.01},
+    "rms_norm, a residual": {
+        "x": half(3, 8),
+        "scale": CHANNELS,
+        "residual": half(3, 8),
+        "training": True,
+    },
     "rms_norm": {"x": ROWS, "scale": CHANNELS, "training": True, "eps": 0.01},
     "attention": {
         "q": Q,

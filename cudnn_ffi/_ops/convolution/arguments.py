@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
-from cudnn_ffi._arguments import Ints, flag, integers, per_axis
+from cudnn_ffi._arguments import Ints, choice, flag, integers, per_axis
+from cudnn_ffi._descriptors.convolution import Mode
 from cudnn_ffi._descriptors.geometry import Geometry, Padding, Shape
 from cudnn_ffi._descriptors.transform import check_foldable
 from cudnn_ffi._ops.convolution.problems import Conv, ConvBackwardData, ConvBackwardWeights, Layer
@@ -14,7 +15,7 @@ from cudnn_ffi._ops.separate.epilogue import (
     activation_name,
     check_activation,
 )
-from cudnn_ffi._planning.problem import check_dtype, check_spec
+from cudnn_ffi._planning.problem import check_broadcast, check_dtype, check_spec, widens
 from cudnn_ffi._tensors.spec import TensorSpec
 
 
@@ -28,6 +29,7 @@ class Settings(NamedTuple):
     activation: str | None
     output_padding: Ints = 0
     transposed: bool = False
+    mode: str = "cross_correlation"
 
     def forward(
         self, x: TensorSpec, w: TensorSpec, bias: TensorSpec | None, residual: TensorSpec | None
@@ -37,7 +39,7 @@ class Settings(NamedTuple):
         layer, y_shape = self._layer(x.shape, w.shape, "x")
         check_activation(layer.activation, x.dtype)
         check_spec("bias", bias, y_shape[1:2], x.dtype)
-        check_spec("residual", residual, y_shape, x.dtype)
+        check_broadcast("residual", residual, y_shape, x.dtype)
         return Conv(x, w, bias, residual, layer, y_shape)
 
     def backward_data(
@@ -66,6 +68,7 @@ class Settings(NamedTuple):
         y: TensorSpec | None,
         bias_gradient: bool,
         accumulate: bool,
+        out_dtype: object,
     ) -> ConvBackwardWeights:
         check_gradient(dy, y, self.activation)
         check_dtype("x", x, [dy.dtype])
@@ -73,7 +76,7 @@ class Settings(NamedTuple):
         layer, y_shape = self._layer(x.shape, w_shape, "x")
         check_spec("dy", dy, y_shape, dy.dtype)
         switches = flag("bias_gradient", bias_gradient), flag("accumulate", accumulate)
-        return ConvBackwardWeights(dy, x, y, layer, w_shape, *switches)
+        return ConvBackwardWeights(dy, x, y, layer, w_shape, *switches, widens(out_dtype, x.dtype))
 
     def _layer(self, x_shape: Shape, w_shape: Shape, name: str) -> tuple[Layer, Shape]:
         """The layer and the shape of its output."""
@@ -82,7 +85,10 @@ class Settings(NamedTuple):
         )
         activation = activation_name(self.activation)
         if not self.transposed:
-            return Layer(geometry, False, activation), geometry.output_shape(x_shape, w_shape)
+            flips = choice("mode", self.mode, get_args(Mode)) == "convolution"
+            return Layer(geometry, False, activation, flips), geometry.output_shape(
+                x_shape, w_shape
+            )
         geometry, y_shape = self._transpose(geometry, x_shape, w_shape)
         return Layer(geometry, True, activation), y_shape
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from cudnn_ffi._arguments import Ints, flag
 from cudnn_ffi._calling.operation import Operation
+from cudnn_ffi._descriptors.convolution import Mode
 from cudnn_ffi._descriptors.geometry import Padding
 from cudnn_ffi._ops.convolution.arguments import Settings, check_gradient
 from cudnn_ffi._ops.convolution.problems import ConvBackwardBias
 from cudnn_ffi._ops.separate.epilogue import ActivationName, FromResult
-from cudnn_ffi._planning.problem import Problem
+from cudnn_ffi._planning.problem import Problem, widens
 from cudnn_ffi._tensors.spec import TensorSpec
 
 
@@ -22,6 +25,7 @@ def conv(
     padding: Padding = 0,
     dilation: Ints = 1,
     groups: int = 1,
+    mode: Mode = "cross_correlation",
     residual: TensorSpec | None = None,
     activation: ActivationName | None = None,
 ) -> Problem:
@@ -30,9 +34,9 @@ def conv(
     `x` is (N, C, *spatial), `w` is (K, C / groups, *window) and `bias` is (K,). `padding` is a
     number, one number or (before, after) pair for each axis, "valid", or "same", which gives
     ceil(size / stride) outputs. `activation` is "relu", "sigmoid", "tanh", "elu", "swish" or
-    "gelu".
+    "gelu". `residual` broadcasts. `mode="convolution"` reverses the window of `w`.
     """
-    settings = Settings(stride, padding, dilation, groups, activation)
+    settings = Settings(stride, padding, dilation, groups, activation, mode=mode)
     return settings.forward(x, w, bias, residual)
 
 
@@ -46,6 +50,7 @@ def conv_backward_data(
     padding: Padding = 0,
     dilation: Ints = 1,
     groups: int = 1,
+    mode: Mode = "cross_correlation",
     activation: FromResult | None = None,
     y: TensorSpec | None = None,
     accumulate: bool = False,
@@ -56,7 +61,7 @@ def conv_backward_data(
     If `conv` had an `activation`, give it with the result `y`; "swish" and "gelu" have no gradient
     here. `accumulate` adds to `out`. `fold` runs cuDNN's folded pipeline, for the same result.
     """
-    settings = Settings(stride, padding, dilation, groups, activation)
+    settings = Settings(stride, padding, dilation, groups, activation, mode=mode)
     return settings.backward_data(dy, w, x_shape, y, accumulate, fold)
 
 
@@ -70,17 +75,20 @@ def conv_backward_weights(
     padding: Padding = 0,
     dilation: Ints = 1,
     groups: int = 1,
+    mode: Mode = "cross_correlation",
     activation: FromResult | None = None,
     y: TensorSpec | None = None,
     accumulate: bool = False,
     bias_gradient: bool = False,
+    out_dtype: Any = None,
 ) -> Problem:
     """The gradient of `conv` with respect to `w`; with `bias_gradient`, the pair (dw, dbias).
 
+    With `out_dtype="float32"`, the gradients of 16-bit data are not rounded to its type.
     The other keywords are those of `conv_backward_data`.
     """
-    settings = Settings(stride, padding, dilation, groups, activation)
-    return settings.backward_weights(dy, x, w_shape, y, bias_gradient, accumulate)
+    settings = Settings(stride, padding, dilation, groups, activation, mode=mode)
+    return settings.backward_weights(dy, x, w_shape, y, bias_gradient, accumulate, out_dtype)
 
 
 @Operation
@@ -90,9 +98,12 @@ def conv_backward_bias(
     activation: FromResult | None = None,
     y: TensorSpec | None = None,
     accumulate: bool = False,
+    out_dtype: Any = None,
 ) -> Problem:
     """The gradient of `conv` or `conv_transpose` with respect to `bias`."""
     name = check_gradient(dy, y, activation)
     if not 3 <= dy.ndim <= 5:
         raise ValueError(f"dy must have 3, 4 or 5 axes (N, C, spatial), not shape {dy.shape}")
-    return ConvBackwardBias(dy, y, name, flag("accumulate", accumulate))
+    return ConvBackwardBias(
+        dy, y, name, flag("accumulate", accumulate), widens(out_dtype, dy.dtype)
+    )

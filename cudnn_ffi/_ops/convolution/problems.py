@@ -21,7 +21,9 @@ from cudnn_ffi._ops.separate.epilogue import (
     epilogue_links,
     per_channel,
 )
-from cudnn_ffi._planning.problem import Link, Problem, Route, plain_route
+from cudnn_ffi._ops.separate.reducer import sum_into
+from cudnn_ffi._planning.moving import move, spread
+from cudnn_ffi._planning.problem import Link, Problem, Route, on_exact_copies, plain_route
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like, preferred_layout
@@ -35,6 +37,10 @@ class Layer:
     geometry: Geometry  # of the plain convolution, also where `transposed`
     transposed: bool
     activation: str | None
+    flips: bool = False  # a true convolution, for which the filter is reversed in a copy
+
+    def as_correlation(self, program: Program, w: View) -> View:
+        return _reversed(program, w, program.scratch_like(like(w.spec))) if self.flips else w
 
     def job(self, result: str, x: View, w: View, y: View, accumulate: bool = False) -> Job:
         """The job that computes the layer's "x", "w" or "y" side from the other two."""
@@ -92,14 +98,19 @@ class Conv(_LayerProblem, name="conv"):
 
     def links(self) -> list[Link]:
         kind = "conv_transpose" if self.layer.transposed else "conv"
+        kind += "_reversed" * self.layer.flips  # which no fusion takes
         bias = [Link("per_channel", ("bias",))] * bool(self.bias)
         addends: list[str | int] = [*["residual"] * bool(self.residual), *[0] * len(bias)]
         core = Link(kind, ("x", "w"), settings={"geometry": self.layer.geometry})
         return [*bias, core, *epilogue_links(addends, self.layer.activation)]
 
     def _parts(self, program: Program) -> tuple[Job, Epilogue]:
-        job = self.layer.job("y", program["x"], program["w"], program["y"])
-        return job, Epilogue(program.get("bias"), program.get("residual"), self.layer.activation)
+        w, residual = self.layer.as_correlation(program, program["w"]), program.get("residual")
+        job = self.layer.job("y", program["x"], w, program["y"])
+        if residual and residual.shape != self.y_shape:  # for the fault "undocumented_fusion"
+            full = TensorSpec(self.y_shape, residual.dtype, layout=job.layout)
+            residual = spread(program, residual, full)
+        return job, Epilogue(program.get("bias"), residual, self.layer.activation)
 
     def _fused(self, method: Method, symmetric: bool, program: Program) -> None:
         job, epilogue = self._parts(program)
@@ -125,7 +136,8 @@ class Conv(_LayerProblem, name="conv"):
             return ConvBackwardWeights(dy, self.x, y, layer, self.w.shape, bool(self.bias), False)
         if wrt == "bias":
             return ConvBackwardBias(dy, y, layer.activation, False)
-        return ConvBackwardResidual(dy, y, layer.activation)
+        shape = self.inputs()[wrt].shape
+        return ConvBackwardResidual(dy, y, layer.activation, None if shape == dy.shape else shape)
 
 
 class _Gradient(_LayerProblem):
@@ -161,7 +173,8 @@ class ConvBackwardData(_Gradient, name="conv_backward_data"):
 
     def _lower(self, method: Method, program: Program) -> None:
         dy = _gradient_before_activation(program, self.layer.activation)
-        job = self.layer.job("x", program["dx"], program["w"], dy, self.accumulate)
+        w = self.layer.as_correlation(program, program["w"])
+        job = self.layer.job("x", program["dx"], w, dy, self.accumulate)
         if self.fold and method is not methods.in_plainest:
             method = methods.folding(method)
         convolve(program, job, method)
@@ -176,15 +189,22 @@ class ConvBackwardWeights(_Gradient, name="conv_backward_weights"):
     w_shape: Shape
     bias_gradient: bool
     accumulate: bool
+    is_wide: bool = False  # whether 16-bit data gives float32
 
     def outputs(self) -> dict[str, TensorSpec]:
-        dw = TensorSpec(self.w_shape, self.x.dtype, layout=preferred_layout(self.x, self.dy))
-        return {"dw": dw} | ({"dbias": _bias_of(self.dy)} if self.bias_gradient else {})
+        dbias = _bias_of(self.dy, self.is_wide)
+        dw = TensorSpec(self.w_shape, dbias.dtype, layout=preferred_layout(self.x, self.dy))
+        return {"dw": dw} | ({"dbias": dbias} if self.bias_gradient else {})
+
+    def routes(self) -> Sequence[Route]:
+        return _each_method(self._lower, self.is_wide)
 
     def _lower(self, method: Method, program: Program) -> None:
         dy = _gradient_before_activation(program, self.layer.activation)
-        job = self.layer.job("w", program["x"], program["dw"], dy, self.accumulate)
-        convolve(program, job, method)
+        dw = self.layer.as_correlation(program, program["dw"])
+        convolve(program, self.layer.job("w", program["x"], dw, dy, self.accumulate), method)
+        if self.layer.flips:
+            _reversed(program, dw, program["dw"])
         if self.bias_gradient:
             _sum_per_channel(program, dy, self.accumulate, method)
 
@@ -195,15 +215,16 @@ class ConvBackwardBias(Problem, name="conv_backward_bias"):
     y: TensorSpec | None
     activation: str | None
     accumulate: bool
+    is_wide: bool = False
 
     def outputs(self) -> dict[str, TensorSpec]:
-        return {"dbias": _bias_of(self.dy)}
+        return {"dbias": _bias_of(self.dy, self.is_wide)}
 
     def accumulates(self) -> bool:
         return self.accumulate
 
     def routes(self) -> Sequence[Route]:
-        return _each_method(self._lower)
+        return _each_method(self._lower, self.is_wide)
 
     def _lower(self, method: Method, program: Program) -> None:
         dy = _gradient_before_activation(program, self.activation)
@@ -215,25 +236,36 @@ class ConvBackwardResidual(Problem, name="conv_backward_residual"):
     dy: TensorSpec
     y: TensorSpec | None
     activation: str | None
+    shape: Shape | None = None  # that of a residual that was broadcast
 
     def outputs(self) -> dict[str, TensorSpec]:
-        return {"dresidual": like(self.dy)}
+        if self.shape is None:
+            return {"dresidual": like(self.dy)}
+        return {"dresidual": TensorSpec(self.shape, self.dy.dtype)}
 
     def routes(self) -> Sequence[Route]:
         return [Route("graph", self.legacy), Route("legacy", self.legacy, plain=True)]
 
     def legacy(self, program: Program) -> None:
-        program.copy(_gradient_before_activation(program, self.activation), program["dresidual"])
+        sum_into(
+            program, _gradient_before_activation(program, self.activation), program["dresidual"]
+        )
 
 
-def _each_method(lower: Callable[[Method, Program], None]) -> list[Route]:
-    legacy = (Route("legacy", partial(lower, method)) for method in methods.LEGACY)
-    plain = plain_route(partial(lower, methods.in_plainest))
-    return [Route("graph", partial(lower, methods.in_graph)), *legacy, plain]
+def _each_method(lower: Callable[[Method, Program], None], is_wide: bool = False) -> list[Route]:
+    graph = partial(lower, methods.in_graph)
+    routes = [Route("graph", graph), *(Route("legacy", partial(lower, m)) for m in methods.LEGACY)]
+    if is_wide:  # only some graph engines give another type than they read
+        routes[1:] = [route._replace(lower=on_exact_copies(route.lower)) for route in routes]
+    return [*routes, plain_route(partial(lower, methods.in_plainest))]
 
 
-def _bias_of(dy: TensorSpec) -> TensorSpec:
-    return TensorSpec(dy.shape[1], dy.dtype)
+def _reversed(program: Program, w: View, out: View) -> View:
+    return move(program, w, out, flipped=range(2, w.spec.ndim))
+
+
+def _bias_of(dy: TensorSpec, is_wide: bool) -> TensorSpec:
+    return TensorSpec(dy.shape[1], "float32" if is_wide else dy.dtype)
 
 
 def _gradient_before_activation(program: Program, activation: str | None) -> View:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from cudnn_ffi._arguments import Ints
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._descriptors.geometry import Padding
@@ -69,7 +71,8 @@ def conv_transpose_backward_weights(
     y: TensorSpec | None = None,
     accumulate: bool = False,
     bias_gradient: bool = False,
+    out_dtype: Any = None,
 ) -> Problem:
     """The gradient of `conv_transpose` with respect to `w`; with `bias_gradient`, (dw, dbias)."""
     settings = Settings(stride, padding, dilation, groups, activation, output_padding, True)
-    return settings.backward_weights(dy, x, w_shape, y, bias_gradient, accumulate)
+    return settings.backward_weights(dy, x, w_shape, y, bias_gradient, accumulate, out_dtype)

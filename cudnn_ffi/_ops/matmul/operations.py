@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -22,16 +23,27 @@ from cudnn_ffi._ops.separate.epilogue import (
     epilogue_links,
 )
 from cudnn_ffi._ops.separate.nodes import run_pointwise
-from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec, plain_route
-from cudnn_ffi._planning.program import Program
-from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, Floats
+from cudnn_ffi._ops.separate.reducer import sum_into
+from cudnn_ffi._planning.moving import move, spread
+from cudnn_ffi._planning.problem import (
+    Link,
+    Problem,
+    Route,
+    check_broadcast,
+    check_dtype,
+    check_spec,
+    on_exact_copies,
+    plain_route,
+    widens,
+)
+from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, Floats, parameter_dtypes
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
 
 
 class _Product(Problem):
     a: TensorSpec
-    bias: TensorSpec | None
     activation: str | None
 
     def noise(self, name: str, normal: Floats) -> Floats:
@@ -40,6 +52,8 @@ class _Product(Problem):
     def _routes(self, has_epilogue: bool) -> list[Route]:
         routes = [Route("graph", partial(self._lower, True, None))]
         routes += [Route("graph", partial(self._lower, False, None), fused=False)] * has_epilogue
+        if len({spec.dtype for spec in (self.inputs() | self.outputs()).values()}) > 1:
+            routes += [route._replace(lower=on_exact_copies(route.lower)) for route in routes]
         return [*routes, plain_route(partial(self._lower, False, in_plainest), not has_epilogue)]
 
     def _lower(self, fused: bool, method: Method | None, program: Program) -> None:
@@ -47,13 +61,21 @@ class _Product(Problem):
 
 
 def _linear(
-    fused: bool, method: Method | None, program: Program, y: View, epilogue: Epilogue
+    fused: bool, method: Method | None, program: Program, y: View, activation: str | None
 ) -> None:
+    a, b, bias, residual = program["a"], program["b"], program.get("bias"), program.get("residual")
+    residual = residual and spread(program, residual, TensorSpec(y.shape, y.dtype))
     if fused:
-        return multiply(program, program["a"], program["b"], y, epilogue)
+        return multiply(program, a, b, y, Epilogue(bias, residual, activation))
+    if y.dtype != a.dtype:  # a legacy call adds to its own type only
+        bias, residual = (
+            o and move(program, o, program.scratch(o.shape, y.dtype)) for o in (bias, residual)
+        )
+    shape = y.spec.size // y.shape[-1], y.shape[-1], 1, 1
     with program.dense_result(y) as dense:
-        multiply(program, program["a"], program["b"], dense, method=method)
-        epilogue.apply(program, dense.reshape(dense.spec.size // y.shape[-1], y.shape[-1], 1, 1))
+        multiply(program, a, b, dense, method=method)
+        epilogue = Epilogue(bias, residual and residual.reshape(*shape), activation)
+        epilogue.apply(program, dense.reshape(*shape))
 
 
 @dataclass(frozen=True)
@@ -62,25 +84,27 @@ class Matmul(_Product, name="matmul"):
     b: TensorSpec
     bias: TensorSpec | None
     activation: str | None
+    residual: TensorSpec | None = None
+    is_wide: bool = False  # whether 16-bit data gives float32
 
     def outputs(self) -> dict[str, TensorSpec]:
-        return {"y": TensorSpec(product_shape(self.a, self.b), self.a.dtype)}
+        dtype = "float32" if self.is_wide else self.a.dtype
+        return {"y": TensorSpec(product_shape(self.a, self.b), dtype)}
 
     def routes(self) -> Sequence[Route]:
-        return self._routes(bool(self.bias or self.activation))
+        return self._routes(bool(self.bias or self.residual or self.activation))
 
     def links(self) -> list[Link]:
-        return [
-            Link("matmul", ("a", "b")),
-            *epilogue_links(["bias"] * bool(self.bias), self.activation),
-        ]
+        addends = [name for name in ("residual", "bias") if name in self.inputs()]
+        links = [Link("matmul", ("a", "b")), *epilogue_links(addends, self.activation)]
+        return [] if self.is_wide else links
 
     def _lower(self, fused: bool, method: Method | None, program: Program) -> None:
-        epilogue = Epilogue(program.get("bias"), None, self.activation)
-        _linear(fused, method, program, program["y"], epilogue)
+        _linear(fused, method, program, program["y"], self.activation)
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
-        return MatmulBackward(like(outputs["y"]), self.a, self.b, self.bias, self.activation)
+        dy = like(outputs["y"])
+        return MatmulBackward(dy, self.a, self.b, self.bias, self.activation, self.residual)
 
 
 @dataclass(frozen=True)
@@ -90,22 +114,28 @@ class MatmulBackward(_Product, name="matmul_backward"):
     b: TensorSpec
     bias: TensorSpec | None
     activation: str | None
+    residual: TensorSpec | None = None
+    is_wide: bool = False  # whether db and dbias of 16-bit data are float32
 
     def noise(self, name: str, normal: Floats) -> Floats:
         """Behind a ReLU they are small integers, whose sums no rounding can take past its kink."""
         return np.sign(normal) if self.activation == "relu" else super().noise(name, normal)
 
     def outputs(self) -> dict[str, TensorSpec]:
-        return {f"d{name}": like(spec) for name, spec in self.inputs().items() if name != "dy"}
+        dtypes = dict.fromkeys(("b", "bias") * self.is_wide, "float32")
+        inputs = ((name, spec) for name, spec in self.inputs().items() if name != "dy")
+        return {f"d{name}": like(spec, dtype=dtypes.get(name, "")) for name, spec in inputs}
 
     def routes(self) -> Sequence[Route]:
-        return self._routes(bool(self.bias and self.activation))
+        return self._routes(bool((self.bias or self.residual) and self.activation))
 
     def _lower(self, fused: bool, method: Method | None, program: Program) -> None:
         dy, times = program["dy"], partial(multiply, program, method=method)
+        if dy.dtype != program["a"].dtype:
+            unsupported("the factors of a product have one type")
         if self.activation:  # the fused forward pass does not keep its input, so compute it again
             linear = program.scratch(dy.shape, dy.dtype)
-            _linear(fused, method, program, linear, Epilogue(program.get("bias")))
+            _linear(fused, method, program, linear, None)
             dy = _before_activation(program, self.activation, program.dense(dy), linear, not method)
         times(dy, program["b"].transposed(), program["da"])
         times(program["a"].transposed(), dy, program["db"])
@@ -113,6 +143,8 @@ class MatmulBackward(_Product, name="matmul_backward"):
             ones = program.scratch(dy.shape[:-1], dy.dtype)
             program.fill(ones, 1)
             times(ones.unsqueeze(ones.spec.ndim - 1), dy, program["dbias"])
+        if self.residual:
+            sum_into(program, dy, program["dresidual"])
 
 
 def _before_activation(
@@ -138,11 +170,14 @@ def product_shape(a: TensorSpec, b: TensorSpec) -> Shape:
         raise ValueError(f"the batches of a {a.shape} and b {b.shape} do not broadcast") from None
 
 
-def _check(a: TensorSpec, b: TensorSpec, bias: TensorSpec | None) -> Shape:
+def _check(
+    a: TensorSpec, b: TensorSpec, bias: TensorSpec | None, residual: TensorSpec | None
+) -> Shape:
     check_dtype("a", a, GRAPH_FLOATS)
     check_dtype("b", b, [a.dtype])
     shape = product_shape(a, b)
     check_spec("bias", bias, shape[-1:], a.dtype)
+    check_broadcast("residual", residual, shape, a.dtype)
     return shape
 
 
@@ -152,28 +187,36 @@ def matmul(
     b: TensorSpec,
     bias: TensorSpec | None = None,
     *,
+    residual: TensorSpec | None = None,
     activation: ActivationName | None = None,
+    out_dtype: Any = None,
 ) -> Problem:
-    """activation(a @ b + bias), for `a` (..., m, k), `b` (..., k, n) and `bias` (n,).
+    """activation(a @ b + bias + residual), for `a` (..., m, k), `b` (..., k, n) and `bias` (n,).
 
-    The leading axes broadcast as in NumPy. A transposed view is used without a copy.
+    The leading axes and `residual` broadcast as in NumPy. A transposed view is used without a copy.
+    With `out_dtype="float32"`, the result of 16-bit data is not rounded to its type.
     """
-    _check(a, b, bias)
-    return Matmul(a, b, bias, activation_name(activation))
+    _check(a, b, bias, residual)
+    return Matmul(a, b, bias, activation_name(activation), residual, widens(out_dtype, a.dtype))
 
 
-@Operation.giving("da db", bias="dbias")
+@Operation.giving("da db dbias? dresidual?")
 def matmul_backward(
     dy: TensorSpec,
     a: TensorSpec,
     b: TensorSpec,
     bias: TensorSpec | None = None,
     *,
+    residual: TensorSpec | None = None,
     activation: ActivationName | None = None,
+    out_dtype: Any = None,
 ) -> Problem:
-    """The gradients (da, db) of `matmul`, then dbias if there is a `bias`.
+    """The gradients (da, db) of `matmul`, then dbias and dresidual for those that it had.
 
-    With an `activation`, the product is computed once more.
+    With an `activation`, the product is computed once more. `out_dtype` is that of db and dbias.
     """
-    check_spec("dy", dy, _check(a, b, bias), a.dtype)
-    return MatmulBackward(dy, a, b, bias, activation_name(activation))
+    shape = _check(a, b, bias, residual)
+    check_dtype("dy", dy, parameter_dtypes(a.dtype))
+    check_spec("dy", dy, shape, dy.dtype)
+    mode, is_wide = activation_name(activation), widens(out_dtype, a.dtype)
+    return MatmulBackward(dy, a, b, bias, mode, residual, is_wide)

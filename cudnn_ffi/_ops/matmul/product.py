@@ -12,7 +12,7 @@ from cudnn_ffi._ops.convolution.job import FORWARD, Job, Method, convolve
 from cudnn_ffi._ops.convolution.methods import in_graph
 from cudnn_ffi._ops.separate.epilogue import Epilogue
 from cudnn_ffi._planning.program import Program, unsupported
-from cudnn_ffi._tensors.spec import FULL_ALIGNMENT
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, has_layout
 from cudnn_ffi._tensors.view import View
 
 
@@ -39,10 +39,10 @@ def multiply(
     for axis in range(rank - 2):
         in_a, in_b, in_c = (each.shape[axis] > 1 for each in (a, b, c))
         (k if not in_c else m if not in_b else batch if in_a or is_repeated else n).append(axis)
-    bias, _, activation = epilogue or Epilogue()
-    if bias and n:
-        unsupported("a bias is not fused where b has batch axes that a lacks")
-    if method and (bias or activation):
+    bias, residual, activation = epilogue or Epilogue()
+    if (bias or residual) and n:
+        unsupported("an addend is not fused where b has batch axes that a lacks")
+    if method and (bias or residual or activation):
         unsupported("float32 products are fused only with allow_tf32=True")
 
     rows, columns = rank - 2, rank - 1
@@ -56,7 +56,13 @@ def multiply(
         graph = Description()
         product = graph.matmul(graph.tensor(left), graph.tensor(right))
         bias = bias and program.dense(bias).with_rank(3).tidy()
-        graph.store(Epilogue(bias, None, activation).extend(graph, product), result)
+        if residual:
+            if not has_layout(result.spec, "NCHW"):
+                unsupported("a residual is fused only where the result is row-major")
+            ordered = residual.with_rank(rank).permute([*batch, *m, rows, columns])
+            residual = program.dense(ordered).reshape(*result.shape)
+        program.is_suspect |= bool(residual) or c.dtype != a.dtype
+        graph.store(Epilogue(bias, residual, activation).extend(graph, product), result)
         program.execute(graph)
 
 

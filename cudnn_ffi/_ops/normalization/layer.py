@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from cudnn_ffi._arguments import flag
 from cudnn_ffi._backend.description import Description
@@ -13,7 +14,7 @@ from cudnn_ffi._ops.separate import rows
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec, plain_route
 from cudnn_ffi._planning.program import Program, on_host, unsupported
-from cudnn_ffi._planning.staging import Staging
+from cudnn_ffi._planning.staging import Staging, check_like
 from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, Floats, parameter_dtypes
 from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.variables import Epsilon, Scalar
@@ -28,6 +29,7 @@ class _NormProblem(Problem):
     x: TensorSpec
     scale: TensorSpec
     kind: str
+    residual: TensorSpec | None
 
     @property
     def title(self) -> str:
@@ -40,25 +42,33 @@ class _NormProblem(Problem):
         return normal
 
     def routes(self) -> Sequence[Route]:
-        return [Route("graph", self._lower), plain_route(self._separate, fused=False)]
+        routes = [Route("graph", partial(self._lower, False), fused=not self.residual)]
+        if self.residual and "y" in self.outputs():
+            routes.insert(0, Route("graph", partial(self._lower, True)))
+        return [*routes, plain_route(self._separate, fused=False)]
 
-    def _matrices(self, staging: Staging) -> dict[str, View]:
+    def _matrices(self, staging: Staging, keeps_residual: bool = False) -> dict[str, View]:
         """Every norm is one of a matrix's rows."""
         columns = self.scale.size
         count = self.x.size // columns
         shapes = {
-            **dict.fromkeys(("x", "y", "dx", "dy"), (count, columns)),
+            **dict.fromkeys(("x", "residual", "y", "dx", "dy"), (count, columns)),
             **dict.fromkeys(("scale", "bias", "dscale", "dbias"), (1, columns)),
             **dict.fromkeys(_ROLES, (count, 1)),
         }
         names = (name for name in staging.program.specs if name in shapes)
-        return {name: staging.dense(name, *shapes[name]) for name in names}
+        at = {name: staging.dense(name, *shapes[name]) for name in names}
+        if self.residual and not keeps_residual:
+            at["x"] = Algebra(staging.program, at["x"].spec).op("add", at["x"], at.pop("residual"))
+        return at
 
-    def _lower(self, program: Program) -> None:
+    def _lower(self, adds_residual: bool, program: Program) -> None:
         program.library.require(self.kind)
+        program.is_suspect |= adds_residual
         program.avoid("norm_gradient_epsilon", "dy" in program.specs)
         with Staging(program) as staging:
-            operands = {n: o.reshape(*o.shape, 1, 1) for n, o in self._matrices(staging).items()}
+            matrices = self._matrices(staging, adds_residual)
+            operands = {name: each.reshape(*each.shape, 1, 1) for name, each in matrices.items()}
             per_row = [name for name in operands if not name.endswith(("scale", "bias"))]
             for parts in program.batches(*(operands[name] for name in per_row)):
                 with program.temporaries():
@@ -88,6 +98,7 @@ class Norm(_NormProblem, name="norm"):
     kind: str
     eps: Scalar
     training: bool
+    residual: TensorSpec | None = None
 
     def outputs(self) -> dict[str, TensorSpec]:
         statistic = TensorSpec(_leading(self.x, self.scale), "float32")
@@ -95,10 +106,11 @@ class Norm(_NormProblem, name="norm"):
         return {"y": TensorSpec(self.x.shape, self.x.dtype), **dict.fromkeys(kept, statistic)}
 
     def links(self) -> list[Link]:
-        names = "x", "scale", *["bias"] * bool(self.bias)
+        total = [Link("pointwise", ("x", "residual"), "add")] * bool(self.residual)
+        operands: list[str | int] = [-1 if total else "x", "scale", *["bias"] * bool(self.bias)]
         if self.training or (self.kind == "layer_norm" and not self.bias):
             return []
-        return [Link(self.kind, names, settings={"eps": self.eps})]
+        return [*total, Link(self.kind, operands, settings={"eps": self.eps})]
 
     def _execute(self, program: Program, operands: dict[str, View]) -> None:
         if self.kind == "layer_norm" and not self.bias:  # the engines expect one
@@ -118,6 +130,8 @@ class Norm(_NormProblem, name="norm"):
     def _describe(self, graph: Description, operands: dict[str, View]) -> None:
         values = {name: graph.tensor(each) for name, each in operands.items() if name != "y"}
         statistics = {role: values[name] for name, role in _ROLES.items() if name in values}
+        if "residual" in values:
+            values["x"] = graph.pointwise("ADD", values["x"], values["residual"])
         inputs = values["x"], values["scale"], values.get("bias")
         graph.store(
             graph.norm(self.kind.upper(), *inputs, on_host(self.eps), **statistics), operands["y"]
@@ -131,7 +145,7 @@ class Norm(_NormProblem, name="norm"):
             raise ValueError(f"{self.kind} has gradients only with training=True")
         dy = TensorSpec(self.x.shape, self.x.dtype)
         statistics = outputs.get("mean"), outputs["inv_std"]
-        return NormBackward(dy, self.x, self.scale, *statistics, self.kind)
+        return NormBackward(dy, self.x, self.scale, *statistics, self.kind, self.residual)
 
 
 @dataclass(frozen=True)
@@ -142,6 +156,7 @@ class NormBackward(_NormProblem, name="norm_backward"):
     mean: TensorSpec | None
     inv_std: TensorSpec
     kind: str
+    residual: TensorSpec | None = None
 
     def outputs(self) -> dict[str, TensorSpec]:
         parameter = TensorSpec(self.scale.shape, self.scale.dtype)
@@ -161,7 +176,9 @@ def _leading(x: TensorSpec, scale: TensorSpec) -> Shape:
     return x.shape[: x.ndim - scale.ndim]
 
 
-def _check_norm(x: TensorSpec, scale: TensorSpec, bias: TensorSpec | None = None) -> None:
+def _check_norm(
+    x: TensorSpec, scale: TensorSpec, residual: TensorSpec | None, bias: TensorSpec | None = None
+) -> None:
     check_dtype("x", x, GRAPH_FLOATS)
     check_dtype("scale", scale, parameter_dtypes(x.dtype))
     if not scale.ndim or not scale.size or scale.shape != x.shape[-scale.ndim :]:
@@ -169,12 +186,13 @@ def _check_norm(x: TensorSpec, scale: TensorSpec, bias: TensorSpec | None = None
             f"scale must have the shape of the last axes of x {x.shape}, and not be empty, "
             f"but has shape {scale.shape}"
         )
+    check_like(x, residual=residual)
     check_spec("bias", bias, scale.shape, scale.dtype)
 
 
 def _backward(problem: NormBackward) -> Problem:
     x, scale = problem.x, problem.scale
-    _check_norm(x, scale)
+    _check_norm(x, scale, problem.residual)
     check_spec("dy", problem.dy, x.shape, x.dtype)
     for name in _ROLES:
         check_spec(name, getattr(problem, name), _leading(x, scale), "float32")
@@ -187,42 +205,60 @@ def layer_norm(
     scale: TensorSpec,
     bias: TensorSpec | None = None,
     *,
+    residual: TensorSpec | None = None,
     training: bool = False,
     eps: Epsilon = 1e-5,
 ) -> Problem:
     """(x - mean) / sqrt(var + eps) * scale + bias, over the last axes of `x`: those of `scale`.
 
     `scale` and `bias` are float32 or of the type of `x`. In `training` the result is
-    (y, mean, inv_std), and `layer_norm_backward` takes the last two.
+    (y, mean, inv_std), and `layer_norm_backward` takes the last two. A `residual` is added to `x`
+    first.
     """
-    _check_norm(x, scale, bias)
-    return Norm(x, scale, bias, "layer_norm", eps, flag("training", training))
+    _check_norm(x, scale, residual, bias)
+    return Norm(x, scale, bias, "layer_norm", eps, flag("training", training), residual)
 
 
 @Operation.giving("dx dscale dbias")
 def layer_norm_backward(
-    dy: TensorSpec, x: TensorSpec, scale: TensorSpec, mean: TensorSpec, inv_std: TensorSpec
+    dy: TensorSpec,
+    x: TensorSpec,
+    scale: TensorSpec,
+    mean: TensorSpec,
+    inv_std: TensorSpec,
+    *,
+    residual: TensorSpec | None = None,
 ) -> Problem:
-    """The gradients (dx, dscale, dbias) of `layer_norm`."""
-    return _backward(NormBackward(dy, x, scale, mean, inv_std, "layer_norm"))
+    """The gradients (dx, dscale, dbias) of `layer_norm`. dx is also that of `residual`."""
+    return _backward(NormBackward(dy, x, scale, mean, inv_std, "layer_norm", residual))
 
 
 @Operation.giving("y", training="inv_std")
 def rms_norm(
-    x: TensorSpec, scale: TensorSpec, *, training: bool = False, eps: Epsilon = 1e-5
+    x: TensorSpec,
+    scale: TensorSpec,
+    *,
+    residual: TensorSpec | None = None,
+    training: bool = False,
+    eps: Epsilon = 1e-5,
 ) -> Problem:
     """x / sqrt(mean(x ** 2) + eps) * scale, over the last axes of `x`: those of `scale`.
 
     `scale` is float32 or of the type of `x`. In `training` the result is (y, inv_std), and
-    `rms_norm_backward` takes the latter.
+    `rms_norm_backward` takes the latter. A `residual` is added to `x` first.
     """
-    _check_norm(x, scale)
-    return Norm(x, scale, None, "rms_norm", eps, flag("training", training))
+    _check_norm(x, scale, residual)
+    return Norm(x, scale, None, "rms_norm", eps, flag("training", training), residual)
 
 
 @Operation.giving("dx dscale")
 def rms_norm_backward(
-    dy: TensorSpec, x: TensorSpec, scale: TensorSpec, inv_std: TensorSpec
+    dy: TensorSpec,
+    x: TensorSpec,
+    scale: TensorSpec,
+    inv_std: TensorSpec,
+    *,
+    residual: TensorSpec | None = None,
 ) -> Problem:
-    """The gradients (dx, dscale) of `rms_norm`."""
-    return _backward(NormBackward(dy, x, scale, None, inv_std, "rms_norm"))
+    """The gradients (dx, dscale) of `rms_norm`. dx is also that of `residual`."""
+    return _backward(NormBackward(dy, x, scale, None, inv_std, "rms_norm", residual))

@@ -48,6 +48,14 @@ def reduce_into(
     return y
 
 
+def sum_into(program: Program, terms: View, total: View) -> None:
+    """Undo a broadcast, as its gradient does."""
+    if (total := total.with_rank(terms.spec.ndim)).shape == terms.shape:
+        program.copy(terms, total)
+    else:
+        reduce_into(program, "sum", terms, total)
+
+
 def _reduce_single(
     program: Program, op: str, factor: Factor, x: View, y: View, indices: View | None = None
 ) -> None:

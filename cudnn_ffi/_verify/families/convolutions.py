@@ -83,7 +83,7 @@ def _check_layer(
             extras["bias"] = case.normal(linear.shape[1:2])
             linear += extras["bias"].reshape(-1, *[1] * (len(x.shape) - 2))
         if case.chance(0.4):
-            extras["residual"] = case.normal(linear.shape)
+            extras["residual"] = case.perhaps_broadcast(case.normal(linear.shape))
             linear += extras["residual"]
         smooth = ("sigmoid", "tanh", "elu", "swish", *["gelu"] * (case.dtype != "float64"))
         settings["activation"] = case.pick(None, "relu", "relu", case.pick(*smooth))
@@ -101,7 +101,12 @@ def _check_layer(
     dbias, terms = dlinear.sum((0, *range(2, dlinear.ndim))), (dy.data.size / dy.shape[1]) ** 0.5
 
     def check(operation: Any, arguments: dict[str, Any], **expected: Any) -> None:
-        old = {name: case.normal(each.shape) for name, each in expected.items() if accumulate}
+        dtype = arguments.get("out_dtype", case.dtype)
+        old = {
+            name: case.normal(each.shape, dtype=dtype)
+            for name, each in expected.items()
+            if accumulate
+        }
         case.check(
             operation,
             {"dy": dy, "y": kept, "accumulate": accumulate, **arguments},
@@ -109,6 +114,7 @@ def _check_layer(
             initial=old,
             sizes={"dw": terms, "dbias": terms, "dx": max(1, dx.std())},
             has_graph=True,
+            out_dtype=dtype,
         )
 
     can_fold = (
@@ -118,19 +124,22 @@ def _check_layer(
     data, weights = (getattr(cudnn, f"{name}_backward_{each}") for each in ("data", "weights"))
     check(data, {"w": w, "x_shape": x.shape, **settings, **fold}, dx=dx)
     both = {"dbias": dbias} if is_fused and case.chance(0.5) else {}
+    wide = {"out_dtype": case.perhaps_wide()}
     check(
         weights,
-        {"x": x, "w_shape": w.shape, "bias_gradient": bool(both), **settings},
+        {"x": x, "w_shape": w.shape, "bias_gradient": bool(both), **settings, **wide},
         dw=dw,
         **both,
     )
     if is_fused and not both:
-        check(cudnn.conv_backward_bias, {"activation": activation}, dbias=dbias)
+        check(cudnn.conv_backward_bias, {"activation": activation, **wide}, dbias=dbias)
 
 
 def plain(case: Case, is_fused: bool = False) -> None:
     x, w, geometry = layer(case, case.pick(1, 2, 2, 2, 3))
-    _check_layer(case, "conv", x, w, convolved(x, w, **geometry), geometry, is_fused)
+    mode, step = ("convolution", -1) if case.aside.random() < 0.15 else (None, 1)
+    y = convolved(x, w[(..., *[slice(None, None, step)] * (len(w.shape) - 2))], **geometry)
+    _check_layer(case, "conv", x, w, y, geometry | {"mode": mode}, is_fused)
 
 
 def fused(case: Case) -> None:

@@ -168,7 +168,7 @@ def reduce(case: Case) -> None:
         rows = np.moveaxis(x.data, axes, range(-len(axes), 0)).reshape(*y.shape, count)
         expected["indices"] = {"min": -rows, "max": rows, "absmax": abs(rows)}[op].argmax(-1)
     sizes = {"y": count**0.5 if op == "sum" else 0.25}
-    dtype = compute_dtype(case.dtype) if case.aside.random() < 0.3 else case.dtype
+    dtype = case.perhaps_wide()
     arguments = settings | {"indices": len(expected) > 1, "out_dtype": dtype}
     case.check(cudnn.reduce, arguments, expected, sizes=sizes, out_dtype=dtype)
     if not is_product:

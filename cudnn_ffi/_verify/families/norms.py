@@ -100,6 +100,10 @@ def _row_norm(case: Case, name: str) -> None:
     inputs = {"x": x} | {
         each: case.normal(last, dtype=wide) for each in ("scale", "bias")[: 1 + is_centred]
     }
+    parts = {"x": x}
+    if case.aside.random() < 0.3:  # whose sum is exact, so that nothing hangs on its rounding
+        halves = case.tensor(x * case.aside.integers(0, 3, x.shape) / 2)
+        parts = {"x": halves, "residual": case.tensor(x - halves)}
     normal, mean, inv_std = normalised(x, axes, is_centred)
     y = normal * inputs["scale"] + inputs.get("bias", 0)
     statistics = {"mean": mean.reshape(*leading)} if is_centred else {}
@@ -107,7 +111,7 @@ def _row_norm(case: Case, name: str) -> None:
     training = case.chance(0.6)
     expected = {"y": y, **(statistics if training else {})}
     settings = {"eps": _EPS, "training": training}
-    given = dict(inputs)
+    given = inputs | parts
     if is_centred and case.aside.random() < 0.3:
         expected["y"] = y - given.pop("bias")
     case.check(getattr(cudnn, name), given | settings, expected, sizes={"y": 1.5})
@@ -117,7 +121,7 @@ def _row_norm(case: Case, name: str) -> None:
         found = gradients([(y, dy)], *inputs.values())
         case.check(
             getattr(cudnn, f"{name}_backward"),
-            {"dy": dy, "x": x, "scale": inputs["scale"], **saved},
+            {"dy": dy, **parts, "scale": inputs["scale"], **saved},
             {f"d{name}": gradient for name, gradient in zip(inputs, found, strict=True)},
             sizes={"dx": 2 * inv_std.data, "dscale": terms, "dbias": terms},
         )

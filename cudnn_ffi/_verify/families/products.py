@@ -30,13 +30,18 @@ def matmul(case: Case) -> None:
     case.engines = case.pick(1, 1, 2, 3)
     inputs = {"a": a, "b": b} | ({"bias": case.normal(b.shape[-1:])} if case.chance(0.5) else {})
     activation = case.pick(None, None, "relu", case.pick("sigmoid", "tanh", "elu", "swish", "gelu"))
+    if case.aside.random() < 0.3:
+        inputs["residual"] = case.perhaps_broadcast(case.normal((a @ b).shape))
     if activation == "relu":  # exact sums, which no rounding takes past the kink
         inputs = {name: case.tensor(np.sign(each.data) / 2) for name, each in inputs.items()}
         inputs["a"].data[..., 0] /= 2  # so that none is 0, which an FFT would round either way
-    linear = inputs["a"] @ inputs["b"] + inputs.get("bias", 0)
-    y, dy = activated(linear, activation), case.normal(linear.shape)
-    arguments = {**inputs, "activation": activation}
-    case.check(cudnn.matmul, arguments, {"y": y}, sizes={"y": max(1, linear.data.std())})
+    linear = inputs["a"] @ inputs["b"] + inputs.get("bias", 0) + inputs.get("residual", 0)
+    dtype, sizes = case.perhaps_wide(), {"y": max(1, linear.data.std())}
+    y, dy = activated(linear, activation), case.normal(linear.shape, dtype=dtype)
+    arguments: dict[str, Any] = {**inputs, "activation": activation}
+    case.check(
+        cudnn.matmul, arguments | {"out_dtype": dtype}, {"y": y}, sizes=sizes, out_dtype=dtype
+    )
     found = gradients([(y, dy)], *inputs.values())
     expected = {f"d{name}": gradient for name, gradient in zip(inputs, found, strict=True)}
     terms = dy.data.size * a.shape[-1]
@@ -44,8 +49,10 @@ def matmul(case: Case) -> None:
         "da": (terms / a.data.size) ** 0.5 * abs(inputs["b"].data).mean() * 2,
         "db": (terms / b.data.size) ** 0.5 * 2,
         "dbias": (dy.data.size / dy.shape[-1]) ** 0.5 * 2,
+        "dresidual": (dy.data.size / found[-1].size) ** 0.5 * 2,
     }
-    case.check(cudnn.matmul_backward, {"dy": dy, **arguments}, expected, sizes=sizes)
+    arguments |= {"dy": dy, "out_dtype": case.perhaps_wide()}
+    case.check(cudnn.matmul_backward, arguments, expected, sizes=sizes)
 
 
 def attention(case: Case) -> None:
