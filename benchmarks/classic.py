@@ -73,8 +73,8 @@ def layers(x):
     }
 
 
-def measure():
-    x = torch.randn(32, 64, 56, 56, device="cuda")
+def compared(layers, shape):
+    x = torch.randn(shape, device="cuda")
     inputs = {
         "float32_nchw_us": x,
         "float16_nhwc_us": x.to(torch.float16, memory_format=torch.channels_last),
@@ -91,4 +91,4 @@ def measure():
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(), indent=1))
+    print(json.dumps(compared(layers, (32, 64, 56, 56)), indent=1))

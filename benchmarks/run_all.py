@@ -16,7 +16,17 @@ from cudnn_ffi._cuda.devices import describe_devices
 
 HERE = Path(__file__).parent
 RESULTS = HERE.parent / "docs" / "benchmarks.json"
-NAMES = ["startup", "cold_start", "calls", "layers", "classic", "sequences", "attention", "resnet"]
+NAMES = [
+    "startup",
+    "cold_start",
+    "calls",
+    "layers",
+    "classic",
+    "model_layers",
+    "sequences",
+    "attention",
+    "resnet",
+]
 
 
 def machine():

@@ -56,7 +56,7 @@ def on_exact_copies(lower: Callable[[Program], None]) -> Callable[[Program], Non
         inputs = (spec for name, spec in program.specs.items() if name not in program.outputs)
         if all(spec.dtype in HALVES for spec in inputs):
             program.options = dataclasses.replace(program.options, allow_tf32=True)
-        with program.widened():
+        with program.widened(keeps_order=True):
             lower(program)
 
     return widened

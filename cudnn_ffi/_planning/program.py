@@ -21,7 +21,14 @@ from cudnn_ffi._planning.reserve import RESERVE, reserve_spec
 from cudnn_ffi._planning.steps import GraphStep, Step
 from cudnn_ffi._tensors.dtypes import FLOATS, HALVES, encode
 from cudnn_ffi._tensors.pieces import is_small, pieces
-from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, has_layout, is_dense, memory_order
+from cudnn_ffi._tensors.spec import (
+    FULL_ALIGNMENT,
+    TensorSpec,
+    has_layout,
+    is_dense,
+    like,
+    memory_order,
+)
 from cudnn_ffi._tensors.variables import Late, Scalar, derived
 from cudnn_ffi._tensors.view import SCRATCH, View
 
@@ -105,11 +112,17 @@ class Program:
         self._scratch_top = top
 
     @contextlib.contextmanager
-    def widened(self, narrow: Sequence[str] = HALVES, wide: str = "float32") -> Iterator[None]:
-        """In this block, the arrays of `narrow` types are row-major copies of the `wide` one."""
+    def widened(
+        self, narrow: Sequence[str] = HALVES, wide: str = "float32", *, keeps_order: bool = False
+    ) -> Iterator[None]:
+        """In this block, the arrays of `narrow` types are copies of the `wide` one.
+
+        They are row-major, unless it `keeps_order`.
+        """
         arrays = {name: self[name] for name, spec in self.specs.items() if spec.dtype in narrow}
         for name, array in arrays.items():
-            self._stand_ins[name] = self.scratch(array.shape, wide)
+            spec = like(array.spec, dtype=wide) if keeps_order else TensorSpec(array.shape, wide)
+            self._stand_ins[name] = self.scratch_like(spec)
             if name not in self.outputs or self._accumulates:
                 self.copy(array, self[name])
         yield

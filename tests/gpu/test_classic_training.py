@@ -1,6 +1,9 @@
+import runpy
+
+import numpy as np
 import pytest
 
-from tests.gpu.support import ROOT, run_python
+from tests.gpu.support import ROOT, functional, leaf, run_function, run_python, torch
 
 
 def test_the_digits_example_learns():
@@ -8,3 +11,36 @@ def test_the_digits_example_learns():
         pytest.importorskip(module)
     last_line = run_python(ROOT / "examples" / "train_digits.py").splitlines()[-1]
     assert float(last_line.split()[-1].removesuffix("%")) >= 97
+
+
+def unet_in_pytorch(x, weights, depth=0):
+    def block(x, w, scale, bias):
+        linear = functional.conv2d(functional.pad(x, [1] * 4, "reflect"), w)
+        return functional.silu(functional.group_norm(linear, 4, scale, bias))
+
+    if depth == 2:
+        return block(x, *weights["bottom"])
+    skip = block(x, *weights[f"down{depth}"])
+    coarse = unet_in_pytorch(functional.avg_pool2d(skip, 2), weights, depth + 1)
+    fine = functional.interpolate(coarse, skip.shape[2:], mode=("bilinear", "nearest")[depth])
+    return block(torch.cat([fine, skip], 1), *weights[f"up{depth}"])
+
+
+def train_both_unets():
+    example = runpy.run_path(ROOT / "examples" / "train_unet.py")
+    ours, theirs = list(example["train"]()), []
+    weights = {name: [*map(leaf, each)] for name, each in example["initial_weights"]().items()}
+    descent = torch.optim.SGD([w for each in weights.values() for w in each], example["RATE"])
+    for images, labels in example["batches"]():
+        logits = functional.conv2d(unet_in_pytorch(torch.tensor(images), weights), *weights["head"])
+        theirs.append((loss := functional.cross_entropy(logits, torch.tensor(labels))).item())
+        descent.zero_grad()
+        loss.backward()
+        descent.step()
+    np.testing.assert_allclose(ours, theirs, rtol=1e-2)  # float16's roundings alone come to 2e-3
+    assert ours[-1] < ours[0] / 4
+
+
+def test_the_unet_example_has_the_losses_of_pytorch():
+    pytest.importorskip("pycuda")
+    run_function(train_both_unets)
