@@ -116,7 +116,7 @@ def windows(x):
         "adaptive_avg_pool",
         with_gradient(
             partial(cudnn.adaptive_avg_pool, size=7),
-            lambda dy, y: cudnn.adaptive_avg_pool_backward(dy, x.shape, 7),
+            lambda dy, y: cudnn.adaptive_avg_pool_backward(dy, x.shape),
             *(partial(functional.adaptive_avg_pool2d, output_size=7), x),
         ),
     )

@@ -76,17 +76,39 @@ class _DaDbPlan(Plan):
     @overload
     def __call__(self, /, **kwargs: Any) -> _DaDb[Any]: ...
 
-class _DaDbDbiasMaybeDresidualMaybe(tuple[_A, ...]):
+class _DaDbDbias(NamedTuple, Generic[_A]):
+    da: _A
+    db: _A
+    dbias: _A
+
+class _DaDbDbiasPlan(Plan):
+    @overload  # type: ignore[override]
+    def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DaDbDbias[_A]: ...
+    @overload
+    def __call__(self, /, **kwargs: Any) -> _DaDbDbias[Any]: ...
+
+class _DaDbDbiasDresidual(NamedTuple, Generic[_A]):
     da: _A
     db: _A
     dbias: _A
     dresidual: _A
 
-class _DaDbDbiasMaybeDresidualMaybePlan(Plan):
+class _DaDbDbiasDresidualPlan(Plan):
     @overload  # type: ignore[override]
-    def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DaDbDbiasMaybeDresidualMaybe[_A]: ...
+    def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DaDbDbiasDresidual[_A]: ...
     @overload
-    def __call__(self, /, **kwargs: Any) -> _DaDbDbiasMaybeDresidualMaybe[Any]: ...
+    def __call__(self, /, **kwargs: Any) -> _DaDbDbiasDresidual[Any]: ...
+
+class _DaDbDresidual(NamedTuple, Generic[_A]):
+    da: _A
+    db: _A
+    dresidual: _A
+
+class _DaDbDresidualPlan(Plan):
+    @overload  # type: ignore[override]
+    def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DaDbDresidual[_A]: ...
+    @overload
+    def __call__(self, /, **kwargs: Any) -> _DaDbDresidual[Any]: ...
 
 class _DqDkDv(NamedTuple, Generic[_A]):
     dq: _A
@@ -839,11 +861,25 @@ class _matmul:
 matmul: _matmul
 
 class _matmul_backward:
-    def __call__(self, dy: _A, a: Any, b: Any, bias: Any = None, *, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DaDbDbiasMaybeDresidualMaybe[_A]:
+    @overload
+    def __call__(self, dy: _A, a: Any, b: Any, bias: None = None, *, residual: None = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DaDb[_A]:
         """The gradients (da, db) of `matmul`, then dbias and dresidual for those that it had.
 
         With an `activation`, the product is computed once more. `out_dtype` is that of db and dbias."""
-    def plan(self, dy: Any, a: Any, b: Any, bias: Any = None, *, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DaDbDbiasMaybeDresidualMaybePlan: ...
+    @overload
+    def __call__(self, dy: _A, a: Any, b: Any, bias: None = None, *, residual: object, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DaDbDresidual[_A]: ...
+    @overload
+    def __call__(self, dy: _A, a: Any, b: Any, bias: object, *, residual: None = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DaDbDbias[_A]: ...
+    @overload
+    def __call__(self, dy: _A, a: Any, b: Any, bias: object, *, residual: object, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DaDbDbiasDresidual[_A]: ...
+    @overload
+    def plan(self, dy: Any, a: Any, b: Any, bias: None = None, *, residual: None = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DaDbPlan: ...
+    @overload
+    def plan(self, dy: Any, a: Any, b: Any, bias: None = None, *, residual: object, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DaDbDresidualPlan: ...
+    @overload
+    def plan(self, dy: Any, a: Any, b: Any, bias: object, *, residual: None = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DaDbDbiasPlan: ...
+    @overload
+    def plan(self, dy: Any, a: Any, b: Any, bias: object, *, residual: object, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _DaDbDbiasDresidualPlan: ...
 matmul_backward: _matmul_backward
 
 class _max_pool:

@@ -64,16 +64,19 @@ def parameters(operation: Operation, forms: dict[str, str], first: str = "_A") -
 
 
 def variants(operation: Operation) -> Iterator[tuple[dict[str, str], list[str]]]:
-    """The results for each value of the parameter that adds some."""
+    """The results for all values of the parameters that add some."""
     always, more = operation._results
-    if not more:
-        yield {}, always.split()
-    for name, added in more.items():
-        is_flag = operation._hints[name] is bool
-        yield {name: "Literal[False] = False" if is_flag else "None = None"}, always.split()
-        yield {name: "Literal[True]" if is_flag else "object"}, [*always.split(), *added.split()]
-        if is_flag:
-            yield {name: "bool"}, ["?"]
+    choices = [_choices(operation._hints[name] is bool, added) for name, added in more.items()]
+    for chosen in itertools.product(*choices):
+        results = " ".join([always, *(added for _, added in chosen)]).split()
+        forms = dict(zip(more, (form for form, _ in chosen), strict=True))
+        yield forms, ["?"] if "?" in results else results
+
+
+def _choices(is_flag: bool, added: str) -> list[tuple[str, str]]:
+    if is_flag:
+        return [("Literal[False] = False", ""), ("Literal[True]", added), ("bool", "?")]
+    return [("None = None", ""), ("object", added)]
 
 
 def type_name(results: list[str]) -> str:

@@ -200,7 +200,7 @@ def matmul(
     return Matmul(a, b, bias, activation_name(activation), residual, widens(out_dtype, a.dtype))
 
 
-@Operation.giving("da db dbias? dresidual?")
+@Operation.giving("da db", bias="dbias", residual="dresidual")
 def matmul_backward(
     dy: TensorSpec,
     a: TensorSpec,

@@ -40,6 +40,10 @@ class Pool(Problem, name="pool"):
     pooling: Pooling
     indices: bool = False
 
+    @property
+    def title(self) -> str:
+        return f"{self.pooling.mode}_{self.name}"
+
     def outputs(self) -> dict[str, TensorSpec]:
         y = like(self.x, self.pooling.output_shape(self.x.shape))
         return {"y": y} | ({"indices": like(y, dtype="int32")} if self.indices else {})
@@ -54,7 +58,7 @@ class Pool(Problem, name="pool"):
             return []
         is_image = self.x.ndim == len(pooling.window.size) + 2
         is_plain = pooling.count_padding and not (pooling.is_dilated or pooling.overhang)
-        kind = f"{pooling.mode}_pool" if is_image and is_plain else self.name
+        kind = self.title if is_image and is_plain else self.name
         geometry = dataclasses.replace(pooling.geometry(), groups=self.x.shape[is_image])
         return [Link(kind, ("x",), settings={"geometry": geometry, "window": pooling.window.size})]
 
@@ -98,6 +102,10 @@ class PoolBackward(Problem, name="pool_backward"):
     y: TensorSpec | None
     x_shape: Shape
     pooling: Pooling
+
+    @property
+    def title(self) -> str:
+        return f"{self.pooling.mode}_{self.name}"
 
     def outputs(self) -> dict[str, TensorSpec]:
         return {"dx": like(self.x or self.dy, self.x_shape)}

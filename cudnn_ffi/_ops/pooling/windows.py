@@ -18,6 +18,8 @@ from cudnn_ffi._planning.staging import MOST_ROWS, packed
 from cudnn_ffi._tensors.spec import like, preferred_layout
 from cudnn_ffi._tensors.view import View
 
+_MOST_PHASES = 4096
+
 
 @dataclass(frozen=True)
 class Pooling:
@@ -61,7 +63,10 @@ class Pooling:
         if moves.pad_before != moves.pad_after or reach != size or any(extra):
             bare, overhang = parsed._replace(padding=(0,) * axes), extra * any(extra)
             pooling = cls(mode, bare, pooling.count_padding, moves, overhang * (mode != "max"))
-        _check_holes(moves, plane[2:], pooling.output_shape(shape, name)[-axes:], name)
+        counts = pooling.output_shape(shape, name)[-axes:]
+        _check_holes(moves, plane[2:], counts, name)
+        if pooling.is_dilated and math.prod(map(min, pooling._periods, counts)) > _MOST_PHASES:
+            raise ValueError(f"dilation {moves.dilation} would take over {_MOST_PHASES} calls")
         return pooling
 
     def geometry(self) -> Geometry:
@@ -75,6 +80,12 @@ class Pooling:
     @property
     def _spanned(self) -> Window:
         return self.window._replace(size=self.geometry().reach((1, 1, *self.window.size)))
+
+    @property
+    def _periods(self) -> list[int]:
+        """After how many windows one has the same remainders by the dilation again."""
+        pairs = zip(self.window.stride, self.geometry().dilation, strict=True)
+        return [gap // math.gcd(step, gap) for step, gap in pairs]
 
     def output_shape(self, shape: Shape, name: str = "x") -> Shape:
         is_empty = 0 in shape[-len(self.window.size) :]
@@ -173,15 +184,10 @@ class Pooling:
     def _phases(self, y_shape: Shape) -> Iterator[tuple[Sequence[range], ...]]:
         """Dilated windows are plain ones on every few elements. No two phases share any."""
         moves, axes = self.geometry(), []
-        rows = zip(
-            y_shape[-len(moves.stride) :],
-            self.window.size,
-            moves.stride,
-            moves.dilation,
-            strict=True,
-        )
-        for count, size, step, gap in rows:
-            period = gap // math.gcd(step, gap)
+        rows = zip(self._periods, self.window.size, moves.stride, moves.dilation, strict=True)
+        for count, (period, size, step, gap) in zip(
+            y_shape[-len(moves.stride) :], rows, strict=True
+        ):
             results = (range(first, count, period) for first in range(min(period, count)))
             axes.append([(range(r[0] * step, r[-1] * step + size * gap, gap), r) for r in results])
         return (tuple(zip(*phase, strict=True)) for phase in itertools.product(*axes))

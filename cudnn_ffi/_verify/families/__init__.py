@@ -1,6 +1,7 @@
 """The kinds of case, by family. Each draws a problem, computes its definition and checks calls."""
 
 from collections.abc import Callable
+from functools import partial
 
 from cudnn_ffi._verify.case import Case
 
@@ -26,7 +27,7 @@ FAMILIES: dict[str, list[Callable[[Case], None]]] = {
     "activation": [elementwise.activation, elementwise.activation, elementwise.prelu],
     "softmax": [elementwise.softmax],
     "arithmetic": [elementwise.op_tensor, elementwise.add_scale_and_fill],
-    "elementary": [elementary.unary, elementary.unary, elementary.div],
+    "elementary": [elementary.div, *(partial(elementary.unary, n) for n in elementary.DEFINITIONS)],
     "reduce": [elementwise.reduce],
     "dropout": [elementwise.dropout],
     "pooling": [windows.max_pool, windows.avg_pool],

@@ -30,8 +30,7 @@ DEFINITIONS: dict[str, tuple[Any, Any]] = {
 }
 
 
-def unary(case: Case) -> None:
-    name = case.pick(*DEFINITIONS)
+def unary(name: str, case: Case) -> None:
     if name in NARROW:
         case.without("float64")
     shape, (function, slope) = case.shape(case.between(0, 6)), DEFINITIONS[name]
