@@ -141,8 +141,9 @@ def test_arrays_that_differ_have_different_keys(library, view, data):
 @given(views(), st.booleans())
 def test_reversed_and_broadcast_views_are_not_written(view, is_reversed):
     assume(len(view) > 1)
-    odd = view[::-1] if is_reversed else np.broadcast_to(view[:1], view.shape)
-    with pytest.raises(ValueError, match=r"x: it is (reversed or broadcast|read-only)"):
+    broadcast = np.lib.stride_tricks.as_strided(view, strides=(0, *view.strides[1:]))
+    odd = view[::-1] if is_reversed else broadcast
+    with pytest.raises(ValueError, match="x: it is reversed or broadcast"):
         arrays.spec_of("x", Interface(odd), written=True)
 
 

@@ -337,8 +337,10 @@ def _read(kind: Kind, array: Array, written: bool) -> Stored:
     if any(offset % itemsize for offset in (pointer, *steps)):
         raise ValueError(f"its elements do not start at multiples of {itemsize} bytes")
     if strides is None:
-        strides = [stride * itemsize for stride in dense_strides(shape, range(len(shape)))]
-    stored = Stored.of(shape, dtype, [stride // itemsize for stride in strides], pointer)
+        strides = dense_strides(shape, range(len(shape)))
+    else:
+        strides = [stride // itemsize for stride in strides]
+    stored = Stored.of(shape, dtype, strides, pointer)
     if written and not stored.is_straight:
         raise ValueError("it is reversed or broadcast, so it can only be read")
     return stored

@@ -107,3 +107,11 @@ class View:
         """The block of `shape` whose first element has index `start`."""
         first = sum(index * stride for index, stride in zip(start, self.strides, strict=True))
         return self.view(shape, self.strides, first)
+
+
+def shared(x: View, padded: View, before: Sequence[int]) -> tuple[View, View]:
+    """The elements that an array and its padded copy both have. Negative padding crops."""
+    skipped, start = ([max(sign * pad, 0) for pad in before] for sign in (-1, 1))
+    axes = zip(x.shape, skipped, padded.shape, start, strict=True)
+    shape = [max(min(n - skip, m - at), 0) for n, skip, m, at in axes]
+    return x.window(skipped, shape), padded.window(start, shape)

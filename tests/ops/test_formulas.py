@@ -33,13 +33,9 @@ ANY = RNG.integers(0, 2**32, 5000).astype("uint32").view("float32")
 ANY = np.r_[EDGES, USUAL, ANY[np.isfinite(ANY)]]
 
 
-def evaluated(function, *operands):
-    return function(*(formulas.Formula(step, each) for each in operands)).value
-
-
 def step(mode, *operands):
     function = (elementary.FUNCTIONS | elementary._PARTS).get(mode)
-    return evaluated(function, *operands) if function else STEPS[mode](*operands)
+    return formulas.worked_out(step, function, *operands) if function else STEPS[mode](*operands)
 
 
 def assert_rounded(actual, expected, rtol=1.2e-7):
@@ -53,7 +49,7 @@ def test_a_function_and_its_gradient(name):
     assert_rounded(step(mode, ANY), function(ANY), 6e-7 if name == "erf" else 1.2e-7)
     if mode in _GRADIENTS:
         x, dy = abs(USUAL) if name == "log" else USUAL, USUAL[::-1]
-        assert_rounded(evaluated(_GRADIENTS[mode], dy, x), dy * slope(x))
+        assert_rounded(formulas.worked_out(step, _GRADIENTS[mode], dy, x), dy * slope(x))
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,7 @@ from cudnn_ffi._descriptors.geometry import Geometry
 from cudnn_ffi._ops.separate.epilogue import Epilogue, per_channel
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.spec import preferred_layout
-from cudnn_ffi._tensors.view import View
+from cudnn_ffi._tensors.view import View, shared
 
 FORWARD, DATA, FILTER = "forward", "backward_data", "backward_filter"
 
@@ -133,8 +133,7 @@ def _padded(program: Program, job: Job, layout: str, symmetric: bool) -> Iterato
     start = (0, 0, *(before - pad for before, pad in zip(g.pad_before, even, strict=True)))
     sizes = (size - 2 * pad for size, pad in zip(g.padded(x.shape), even, strict=True))
     padded = program.scratch((*x.shape[:2], *sizes), x.dtype, layout)
-    shared = [max(min(n, m - at), 0) for n, m, at in zip(x.shape, padded.shape, start, strict=True)]
-    outer, inner = x.window([0] * len(shared), shared), padded.window(start, shared)
+    outer, inner = shared(x, padded, start)
     job = job._replace(x=padded, geometry=dataclasses.replace(g, pad_before=even, pad_after=even))
     if job.form != DATA:
         program.fill(padded, 0)

@@ -39,8 +39,11 @@ class Layer:
     activation: str | None
     flips: bool = False  # a true convolution, for which the filter is reversed in a copy
 
-    def as_correlation(self, program: Program, w: View) -> View:
-        return _reversed(program, w, program.scratch_like(like(w.spec))) if self.flips else w
+    def as_correlation(self, program: Program, w: View, *, read: bool = True) -> View:
+        if not self.flips:
+            return w
+        copy = program.scratch_like(like(w.spec))
+        return _reversed(program, w, copy) if read else copy
 
     def job(self, result: str, x: View, w: View, y: View, accumulate: bool = False) -> Job:
         """The job that computes the layer's "x", "w" or "y" side from the other two."""
@@ -201,7 +204,7 @@ class ConvBackwardWeights(_Gradient, name="conv_backward_weights"):
 
     def _lower(self, method: Method, program: Program) -> None:
         dy = _gradient_before_activation(program, self.layer.activation)
-        dw = self.layer.as_correlation(program, program["dw"])
+        dw = self.layer.as_correlation(program, program["dw"], read=self.accumulate)
         convolve(program, self.layer.job("w", program["x"], dw, dy, self.accumulate), method)
         if self.layer.flips:
             _reversed(program, dw, program["dw"])

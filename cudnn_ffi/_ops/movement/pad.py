@@ -16,7 +16,7 @@ from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.variables import Real, Scalar
-from cudnn_ffi._tensors.view import View
+from cudnn_ffi._tensors.view import View, shared
 
 Mode = Literal["constant", "reflect", "replicate", "circular"]
 Pairs = Sequence[Ints]
@@ -64,13 +64,6 @@ class _Margins:
         axes = zip(shape, self.before, self.after, strict=True)
         return tuple(size + sign * (before + after) for size, before, after in axes)
 
-    def shared(self, x: View, y: View) -> tuple[View, View]:
-        """The elements that both the array and the padded one have."""
-        axes = zip(x.shape, self.before, self.after, strict=True)
-        shape = [size + min(before, 0) + min(after, 0) for size, before, after in axes]
-        skipped, start = ([max(sign * n, 0) for n in self.before] for sign in (-1, 1))
-        return x.window(skipped, shape), y.window(start, shape)
-
     def borders(self, y: View) -> Iterator[_Border]:
         """In the order in which they can be filled: each axis spans the borders of those before."""
         start = [max(n, 0) for n in self.before]
@@ -103,7 +96,7 @@ class Pad(Problem, name="pad"):
 
     def legacy(self, program: Program) -> None:
         y = program["y"]
-        move(program, *self.margins.shared(program["x"], y))
+        move(program, *shared(program["x"], y, self.margins.before))
         constant = self._constant(program) if self.margins.mode == "constant" else None
         for outer, inner, flipped in self.margins.borders(y):
             move(program, constant or inner, outer, flipped)
@@ -134,7 +127,7 @@ class PadBackward(Problem, name="pad_backward"):
         dy, dx = program["dy"], program["dx"]
         if self.margins.mode != "constant":
             dy = self._with_borders_added(program, dy)
-        kept, source = self.margins.shared(dx, dy)
+        kept, source = shared(dx, dy, self.margins.before)
         if kept.shape != dx.shape:
             program.fill(zero := program.scratch((1,) * self.dy.ndim, dx.dtype), 0)
             move(program, zero, dx)

@@ -19,7 +19,7 @@ from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import FLOATS
 from cudnn_ffi._tensors.spec import Layout, TensorSpec, layout_name, like, preferred_layout
 from cudnn_ffi._tensors.variables import Rule, Scalar, is_neutral
-from cudnn_ffi._tensors.view import View
+from cudnn_ffi._tensors.view import View, shared
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,9 @@ class Transform(Problem, name="transform"):
 
     def _call(self, program: Program, change: Rearrangement, x: View, y: View, layout: str) -> None:
         if _shifts(program, change):
-            return _pad(program, x, y, change.pad_before)
+            program.fill(y, 0)
+            program.copy(*shared(x, y, change.pad_before))
+            return
         descriptor = TensorTransformDescriptor(
             layout=layout,
             pad_before=change.pad_before,
@@ -129,14 +131,6 @@ class TransformBackward(Problem, name="transform_backward"):
 def _shifts(program: Program, change: Rearrangement) -> bool:
     pads = change.pad_before + change.pad_after
     return min(pads) < 0 < max(pads) and program.has_fault("transform_shift")
-
-
-def _pad(program: Program, x: View, y: View, before: Shape) -> None:
-    skipped, start = ([max(sign * pad, 0) for pad in before] for sign in (-1, 1))
-    axes = zip(x.shape, skipped, y.shape, start, strict=True)
-    shared = [max(min(n - skip, m - at), 0) for n, skip, m, at in axes]
-    program.fill(y, 0)
-    program.copy(x.window(skipped, shared), y.window(start, shared))
 
 
 def _merged(shape: Shape) -> Shape:

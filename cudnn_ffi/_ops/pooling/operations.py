@@ -34,15 +34,19 @@ def _with_sound_channels(program: Program, x: View, y: View) -> Iterator[Sequenc
     program.copy(wide[1].window((0,) * 5, y.shape), y)
 
 
-@dataclass(frozen=True)
-class Pool(Problem, name="pool"):
-    x: TensorSpec
+class _PoolProblem(Problem):
     pooling: Pooling
-    indices: bool = False
 
     @property
     def title(self) -> str:
         return f"{self.pooling.mode}_{self.name}"
+
+
+@dataclass(frozen=True)
+class Pool(_PoolProblem, name="pool"):
+    x: TensorSpec
+    pooling: Pooling
+    indices: bool = False
 
     def outputs(self) -> dict[str, TensorSpec]:
         y = like(self.x, self.pooling.output_shape(self.x.shape))
@@ -96,16 +100,12 @@ class Pool(Problem, name="pool"):
 
 
 @dataclass(frozen=True)
-class PoolBackward(Problem, name="pool_backward"):
+class PoolBackward(_PoolProblem, name="pool_backward"):
     dy: TensorSpec
     x: TensorSpec | None
     y: TensorSpec | None
     x_shape: Shape
     pooling: Pooling
-
-    @property
-    def title(self) -> str:
-        return f"{self.pooling.mode}_{self.name}"
 
     def outputs(self) -> dict[str, TensorSpec]:
         return {"dx": like(self.x or self.dy, self.x_shape)}

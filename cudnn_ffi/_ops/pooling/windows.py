@@ -61,8 +61,8 @@ class Pooling:
         )
         pooling = cls(mode, parsed, flag("count_padding", count_padding))
         if moves.pad_before != moves.pad_after or reach != size or any(extra):
-            bare, overhang = parsed._replace(padding=(0,) * axes), extra * any(extra)
-            pooling = cls(mode, bare, pooling.count_padding, moves, overhang * (mode != "max"))
+            overhang = extra if any(extra) and mode != "max" else ()
+            pooling = dataclasses.replace(pooling, uneven=moves, overhang=overhang).built_in()
         counts = pooling.output_shape(shape, name)[-axes:]
         _check_holes(moves, plane[2:], counts, name)
         if pooling.is_dilated and math.prod(map(min, pooling._periods, counts)) > _MOST_PHASES:

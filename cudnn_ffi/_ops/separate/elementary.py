@@ -12,7 +12,7 @@ from functools import partial
 
 from cudnn_ffi._ops.separate.activations import formula_step, odd_polynomial
 from cudnn_ffi._ops.separate.algebra import Algebra
-from cudnn_ffi._ops.separate.formulas import NORMAL_LOGIT, NORMAL_REACH, Formula
+from cudnn_ffi._ops.separate.formulas import NORMAL_LOGIT, NORMAL_REACH, Formula, worked_out
 from cudnn_ffi._ops.separate.nodes import run_pointwise
 from cudnn_ffi._planning.moving import move, spread
 from cudnn_ffi._planning.program import Program
@@ -134,7 +134,7 @@ def _step(algebra: Algebra, mode: str, x: View, *others: View | float) -> View:
     if function := FUNCTIONS.get(mode) or _PARTS.get(mode):
         result = algebra.scratch(x.shape)
         with program.temporaries():
-            return program.copy(_evaluated(algebra, function, (x, *others)), result)
+            return program.copy(worked_out(partial(_step, algebra), function, x, *others), result)
     match mode, others:
         case "abs", ():
             return algebra.op("max", x, x, beta=-1.0)
@@ -154,11 +154,6 @@ def _step(algebra: Algebra, mode: str, x: View, *others: View | float) -> View:
     return formula_step(algebra, mode, x, *others)
 
 
-def _evaluated(algebra: Algebra, function: Function, operands: Sequence[View | float]) -> View:
-    result: View = function(*(Formula(partial(_step, algebra), each) for each in operands)).value
-    return result
-
-
 def by_legacy_calls(program: Program, function: Function, *operands: View) -> None:
     """As `run_pointwise`."""
     size = operands[0].spec.size
@@ -166,7 +161,8 @@ def by_legacy_calls(program: Program, function: Function, *operands: View) -> No
         *inputs, result = (o.view([min(_CHUNK, size - start)], [1], start) for o in operands)
         with program.temporaries():
             wide = [move(program, o, program.scratch(o.shape, "float64")) for o in inputs]
-            move(program, _evaluated(Algebra(program, wide[0].spec), function, wide), result)
+            step = partial(_step, Algebra(program, wide[0].spec))
+            move(program, worked_out(step, function, *wide), result)
 
 
 def compute(

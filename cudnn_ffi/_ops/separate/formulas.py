@@ -39,6 +39,11 @@ class Formula:
         return self.apply("max", -limit).apply("min", limit)
 
 
+def worked_out(compute: Apply, function: Apply, *operands: Any, **settings: Any) -> Any:
+    """The value of a function of formulas."""
+    return function(*(Formula(compute, each) for each in operands), **settings).value
+
+
 class Definition(NamedTuple):
     forward: Callable[[Formula, float], Formula]  # of x and the coefficient
     backward: Callable[[Formula, Formula, float], Formula]  # of dy, x and the coefficient
@@ -124,4 +129,4 @@ def evaluate(compute: Apply, mode: str, coefficient: float | None, *operands: An
     forward, backward, default = DEFINITIONS[mode]
     function: Apply = forward if len(operands) == 1 else backward
     given = default if coefficient is None else coefficient
-    return function(*(Formula(compute, each) for each in operands), given).value
+    return worked_out(compute, lambda *formulas: function(*formulas, given), *operands)

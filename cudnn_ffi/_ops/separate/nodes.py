@@ -10,7 +10,13 @@ from typing import Any
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._backend.faults import LONGEST_ROW
 from cudnn_ffi._ops.pointwise.modes import in_backend
-from cudnn_ffi._ops.separate.formulas import DEFINITIONS, Formula, evaluate, gelu_tanh_backward
+from cudnn_ffi._ops.separate.formulas import (
+    DEFINITIONS,
+    Formula,
+    evaluate,
+    gelu_tanh_backward,
+    worked_out,
+)
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.view import View
 
@@ -62,7 +68,7 @@ def add_pointwise(
     """As `Description.pointwise`. `mode` may also be one of the `DEFINITIONS`, or a formula."""
     compute = partial(_node, program, graph)
     if callable(mode):
-        computed: Value = mode(*(Formula(compute, value) for value in inputs)).value
+        computed: Value = worked_out(compute, mode, *inputs)
         return computed
     if mode in DEFINITIONS:
         defined: Value = evaluate(compute, mode, settings.get("coefficient"), *inputs)
@@ -74,7 +80,7 @@ def add_pointwise(
         fault = "relu_slope" if is_steep else fault * bool(settings)
     if not (fault and program.has_fault(fault)):
         return graph.pointwise(mode, *inputs, **settings)
-    result: Value = formula(*(Formula(compute, value) for value in inputs), **settings).value
+    result: Value = worked_out(compute, formula, *inputs, **settings)
     return result
 
 

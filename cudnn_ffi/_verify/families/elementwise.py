@@ -28,7 +28,7 @@ def activated(x: Tensor, mode: str | None, coefficient: float | None = None) -> 
         return x * activated(x, "hardsigmoid")
     if mode == "mish":
         return x * activated(activated(x, "softplus"), "tanh")
-    if mode == "gelu_tanh":
+    if mode in ("gelu_tanh", "gelu_approx_tanh"):
         return x * (activated((x + x**3 * 0.044715) * (2 / np.pi) ** 0.5, "tanh") + 1) * 0.5
     if mode in ("relu", "clipped_relu"):
         top = c if mode == "clipped_relu" else np.inf

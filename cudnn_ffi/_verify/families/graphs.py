@@ -49,17 +49,7 @@ _COMPARISONS: dict[str, Any] = {
 }
 
 
-def _activated(x: Tensor, mode: str) -> Tensor:
-    if mode == "softplus":
-        return x.mapped(np.logaddexp(0, x.data), activated(x, "sigmoid").data)
-    if mode == "gelu_approx_tanh":
-        return x * activated((x + x * x * x * 0.044715) * (8 / np.pi) ** 0.5, "sigmoid")
-    return activated(x, mode)
-
-
 def _with_settings(x: Tensor, mode: str, **given: Any) -> Tensor:
-    if mode == "softplus":
-        return _activated(x * float(given["beta"]), mode) / float(given["beta"])
     if mode != "relu":
         return activated(x, mode, *given.values())
     lower, upper = given.get("lower_clip", 0), given.get("upper_clip", np.inf)
@@ -120,7 +110,7 @@ class _Chain:
         mode = self._case.pick(*_ACTIVATIONS, *_SMOOTH)
         self._add(
             mode,
-            _SMOOTH[mode](self._y) if mode in _SMOOTH else _activated(Tensor(self._y), mode).data,
+            _SMOOTH[mode](self._y) if mode in _SMOOTH else activated(Tensor(self._y), mode).data,
         )
 
     def tuned_activation(self) -> None:
@@ -155,7 +145,7 @@ class _Chain:
     def gradient(self) -> None:
         mode, (name, values) = self._case.pick(*_ACTIVATIONS), self._operand(self._case.normal)
         x = Tensor(values)
-        (slopes,) = gradients([(_activated(x, mode), x * 0 + 1)], x)
+        (slopes,) = gradients([(activated(x, mode), x * 0 + 1)], x)
         self._add(f"{mode}_bwd", self._y * slopes, name)
 
     def arithmetic(self) -> None:
