@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -27,8 +28,16 @@ class Variadic(Operation):
         """Choose an engine without running it. A `TensorSpec` may stand for any array."""
         return super().plan(**self._spread(args, kwargs))
 
+    @functools.cached_property
+    def _good_forms(self) -> set[tuple[Any, ...]]:
+        """The counts of positional arguments, with the keywords, that fit the signature."""
+        return set()
+
     def _spread(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        arguments = super()._name_arguments(args, kwargs)
+        if (form := (len(args), *kwargs)) not in self._good_forms:
+            super()._name_arguments(args, kwargs)  # which refuses, but is slow for every call
+            self._good_forms.add(form)
+        arguments = dict(zip(self._positional, args, strict=False), **kwargs)
         if not isinstance(arrays := arguments.pop("arrays"), (list, tuple)):
             raise TypeError(f"arrays must be a list or a tuple, not a {type(arrays).__name__}")
         if not arrays:
