@@ -22,6 +22,14 @@ def with_gradient(ours, our_gradient, theirs, *inputs):
     }
 
 
+def activation(x, mode, theirs, **keywords):
+    return with_gradient(
+        partial(cudnn.activation, mode=mode, **keywords),
+        lambda dy, y: cudnn.activation_backward(dy, x, y, mode, **keywords),
+        *(theirs, x),
+    )
+
+
 def layers(x):
     """Calls on images `x`, on logits of its type, and on a grid for it."""
     logits = torch.randn(4096, 1000, device="cuda", dtype=x.dtype)
@@ -29,11 +37,8 @@ def layers(x):
     theta = torch.tensor([[0.8, 0.3, 0], [-0.3, 0.8, 0]]).to(x).repeat(len(x), 1, 1)
     grid, pool = cudnn.affine_grid(theta, x.shape[2:]), {"stride": 2, "padding": 1}
     return {
-        "relu": with_gradient(
-            partial(cudnn.activation, mode="relu"),
-            lambda dy, y: cudnn.activation_backward(dy, x, y, "relu"),
-            *(torch.relu, x),
-        ),
+        "relu": activation(x, "relu", torch.relu),
+        "relu, tuned,": activation(x, "relu", torch.relu, tune=True),
         "softmax": with_gradient(
             cudnn.softmax, cudnn.softmax_backward, partial(torch.softmax, dim=-1), logits
         ),

@@ -4,7 +4,7 @@ import json
 from functools import partial
 
 import torch
-from classic import compared, with_gradient
+from classic import activation, compared, with_gradient
 from torch.nn import functional
 
 import cudnn_ffi as cudnn
@@ -17,9 +17,8 @@ def pointwise(x):
     positive, slopes = x.abs() + 1, x.new_full(x.shape[1:2], 0.25)
     theirs = vars(functional) | {"gelu_tanh": partial(functional.gelu, approximate="tanh")}
     for mode in ACTIVATIONS:
-        gradient = partial(cudnn.activation_backward, mode=mode)
-        ours = partial(cudnn.activation, mode=mode), lambda dy, y, f=gradient: f(dy, x, y)
-        yield mode, with_gradient(*ours, theirs[mode], x)
+        yield mode, activation(x, mode, theirs[mode])
+    yield "silu, tuned,", activation(x, "silu", functional.silu, tune=True)
     for name, reference, inputs in (
         ("prelu", functional.prelu, (x, slopes)),
         ("div", torch.div, (x, positive)),

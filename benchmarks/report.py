@@ -20,6 +20,8 @@ HEADLINES = {
     "Attention, causal, forward": "Attention, causal, forward",
 }
 LIBRARIES = {"PyCUDA": "pycuda", "CuPy": "cupy", "PyTorch": "torch"}
+PASSES = "forward", "backward"
+NEAR = 1.25  # of PyTorch's time, the aim for a layer that is bound by memory
 
 
 def versus(label, times, ours="cudnn_ffi", theirs="pytorch"):
@@ -106,8 +108,23 @@ def sequences():
                 yield versus(f"{title} {case}, {mode.replace('_', ' ')}", modes[mode])
 
 
-def classic(key):
-    return [versus(name, times) for name, times in RESULTS["classic"][key].items()]
+def memory_bound(name):
+    """Our time and its ratio to PyTorch's, for both types and layouts."""
+    kinds = RESULTS[name]["float32_nchw_us"], RESULTS[name]["float16_nhwc_us"]
+
+    def cell(times):
+        if not times:
+            return ""
+        _, ours, theirs = versus("", times)
+        ratio = f"{ours / theirs:.2f}"
+        return f"{ours:,.0f} ({f'**{ratio}**' if ours > NEAR * theirs else ratio})"
+
+    layers = dict.fromkeys(label.rpartition(" ")[0] for label in kinds[0])
+    rows = (
+        (layer.rstrip(","), *(cell(k.get(f"{layer} {way}")) for k in kinds for way in PASSES))
+        for layer in layers
+    )
+    return table(("", *(f"{t} {way}" for t in ("float32", "float16") for way in PASSES)), rows)
 
 
 def starting():
@@ -180,16 +197,17 @@ def draw(rows, path):
 
 def main():
     groups = {each.__name__: list(each()) for each in (host, layers, resnet, attention, sequences)}
-    groups |= {name: classic(f"{name}_us") for name in ("float32_nchw", "float16_nhwc")}
     rows = {label: times for group in groups.values() for label, *times in group}
     headlines = [(title, *rows[label]) for title, label in HEADLINES.items()]
     blocks = {name: comparison(rows) for name, rows in (groups | {"headlines": headlines}).items()}
+    blocks |= {name: memory_bound(name) for name in ("classic", "model_layers")}
+    groups["classic"] = [versus(*row) for row in RESULTS["classic"]["float16_nhwc_us"].items()]
     blocks["changes"] = table(("", "New, µs", "Repeated, µs", "Cost"), changes())
     blocks["starting"] = table(("", "ms"), ((label, f"{ms:,.0f}") for label, ms in starting()))
     for page, names in (("README.md", HEADLINED), ("docs/performance.md", RESULTS)):
         fill(ROOT / page, blocks | {"machine": machines(names)})
     hosts = [(f"Host: {label}", *times) for label, *times in groups["host"]]
-    drawn = ("layers", "resnet", "attention", "float16_nhwc")
+    drawn = ("layers", "resnet", "attention", "classic")
     draw([*hosts, *(row for name in drawn for row in groups[name])], ROOT / "docs/performance.svg")
 
 

@@ -512,12 +512,12 @@ FAULTS = {
     ),
     "transform_to_float64": Fault(
         "A transform to float64 of data that is not plainly row-major",
-        "The type is changed on a flat copy",
+        "Our kernel changes the type",
         "It reads alpha as another type, on 8.7.0 to 9.29",
     ),
     "transform_types": Fault(
         "A transform that changes the type of data that is not plainly row-major",
-        "The type is changed on a flat copy",
+        "Our kernel changes the type",
         "Refused by 7.6.5",
         before=(8, 7),
     ),

@@ -1,12 +1,13 @@
 """Our one kernel, which moves data as cuDNN cannot: by any strides, an index, or to any type.
 
-It is PTX text that the driver compiles, so it needs no toolkit. A thread moves one element. Sizes
-and strides are parameters, so that a process loads only a few forms of it.
+It is PTX text that the driver compiles, so it needs no toolkit. Sizes and strides are parameters,
+so that a process loads only a few forms of it.
 """
 
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.context import Context
 
 THREADS = 256
+ITEMS = 4  # elements that a thread loads before it stores any, so that their latencies overlap
 
 # The parameter is an array of 64-bit words: these, then `AXIS_WORDS` for each axis, innermost
 # first. Strides and `step`, that of the indexed axis, count bytes.
@@ -51,6 +53,13 @@ _PACK = {
 }
 _INTEGER_IN, _INTEGER_OUT = ("s64", ["mov.b64 %s64, %bits"]), ("s64", ["mov.b64 %bits, %s64"])
 
+_REGISTERS = {
+    "pred": "p counted found",
+    "b16": "f16",
+    "b32": "rest outer a b f32",
+    "b64": "target source index at word bits more f64 s64",
+}
+
 
 class Form(NamedTuple):
     rank: int
@@ -71,13 +80,21 @@ def divider(size: int) -> tuple[int, int]:
 def ptx(form: Form) -> str:
     oldest = 60 if form.scatters and form.target == "float64" else 50
     size = 8 * (len(WORDS) + form.rank * len(AXIS_WORDS))
-    lines = (each if each.endswith(":") else f"  {each};" for each in _instructions(form))
+    lines = [
+        re.sub(r"%\w+\b(?!\.)", rf"\g<0>_{item}", f"  {line};")  # each has registers of its own
+        for phase in (_load, _store)
+        for item in range(ITEMS)
+        for line in phase(form, item)
+    ]
+    registers = (
+        f"  .reg .{kind} {', '.join(f'%{name}_<{ITEMS}>' for name in names.split())};"
+        for kind, names in _REGISTERS.items()
+    )
     return "\n".join(
         [
             f".version 6.0\n.target sm_{oldest}\n.address_size 64",
             f".visible .entry move(.param .align 8 .b8 words[{size}]) {{",
-            "  .reg .pred %p;\n  .reg .b16 %f16;\n  .reg .b32 %rest, %outer, %a, %b, %f32;",
-            "  .reg .b64 %target, %source, %index, %at, %word, %bits, %more, %f64, %s64;",
+            *registers,
             *lines,
             "}\n",
         ]
@@ -90,23 +107,30 @@ def _word(name: str, axis: int | None = None) -> str:
     return f"[words+{8 * (len(WORDS) + axis * len(AXIS_WORDS) + AXIS_WORDS.index(name))}]"
 
 
-def _instructions(form: Form) -> Iterator[str]:
-    yield from ("mov.u32 %a, %ctaid.x", "mov.u32 %b, %tid.x")
-    yield from (f"mad.lo.u32 %rest, %a, {THREADS}, %b", f"ld.param.u32 %a, {_word('count')}")
-    yield from ("setp.ge.u32 %p, %rest, %a", "@%p ret")
+def _load(form: Form, item: int) -> Iterator[str]:
+    yield from ("mov.u32 %a, %ctaid.x", "mov.u32 %b, %tid.x", f"add.u32 %b, %b, {item * THREADS}")
+    yield f"mad.lo.u32 %rest, %a, {THREADS * ITEMS}, %b"
+    yield from (f"ld.param.u32 %a, {_word('count')}", "setp.lt.u32 %counted, %rest, %a")
     yield from _find_addresses(form)
+    yield from (f"ld.param.u64 %bits, {_word('missing')}", "mov.b64 %more, %bits")
     if form.index_type:
         yield from _follow_index(form)
-    bits = "{%bits, %more}" if form.source == "16" else "%bits"
-    yield f"ld.global.{_STORED[form.source]} {bits}, [%source]"
+    condition = "%found" if form.index_type else "%counted"
+    yield f"@{condition} ld.global.{_STORED[form.source]} {_data(form)}, [%source]"
+
+
+def _store(form: Form, item: int) -> Iterator[str]:
     if not form.source.isdigit():
         yield from _convert(form.source, form.target)
     if form.scatters:
         kind = _PACK[form.target][0]
-        yield f"red.global.add.{kind} [%target], %{kind}"
+        yield f"@%found red.global.add.{kind} [%target], %{kind}"
     else:
-        yield from ("store:", f"st.global.{_STORED[form.target]} [%target], {bits}")
-    yield "ret"
+        yield f"@%counted st.global.{_STORED[form.target]} [%target], {_data(form)}"
+
+
+def _data(form: Form) -> str:
+    return "{%bits, %more}" if form.source == "16" else "%bits"
 
 
 def _find_addresses(form: Form) -> Iterator[str]:
@@ -129,22 +153,19 @@ def _find_addresses(form: Form) -> Iterator[str]:
 
 def _follow_index(form: Form) -> Iterator[str]:
     """An ignored index gives zero bits, and one that is out of range those of `missing`."""
-    give_up, indexed = ("@%p ret", "%target") if form.scatters else ("@%p bra store", "%source")
-    yield f"ld.global.{_STORED[form.index_type]} %at, [%index]"
+    yield from ("mov.b64 %at, 0", f"@%counted ld.global.{_STORED[form.index_type]} %at, [%index]")
     if form.ignores:
-        yield from (
-            "mov.b64 %bits, 0",
-            "mov.b64 %more, 0",
-            f"ld.param.u64 %word, {_word('ignored')}",
-        )
-        yield from ("setp.eq.s64 %p, %at, %word", give_up)
+        yield from (f"ld.param.u64 %word, {_word('ignored')}", "setp.eq.s64 %p, %at, %word")
+        yield from ("@%p mov.b64 %bits, 0", "@%p mov.b64 %more, 0", "@%p mov.b64 %at, -1")
     yield f"ld.param.u64 %word, {_word('limit')}"
     if not form.ignores:
         yield from ("setp.lt.s64 %p, %at, 0", "@%p add.s64 %at, %at, %word")
-    yield from (f"ld.param.u64 %bits, {_word('missing')}", "mov.b64 %more, %bits")
-    yield from ("setp.ge.u64 %p, %at, %word", give_up)
-    yield f"ld.param.u64 %word, {_word('step')}"
-    yield f"mad.lo.s64 {indexed}, %at, %word, {indexed}"
+    yield from ("setp.lt.u64 %found, %at, %word", "and.pred %found, %found, %counted")
+    indexed = "%target" if form.scatters else "%source"
+    yield from (
+        f"ld.param.u64 %word, {_word('step')}",
+        f"mad.lo.s64 {indexed}, %at, %word, {indexed}",
+    )
 
 
 def _convert(source: str, target: str) -> Iterator[str]:

@@ -17,8 +17,8 @@ from cudnn_ffi._graph.arrangement import as_images, as_matrices, as_pixels
 from cudnn_ffi._graph.term import NORMS, POOLS, PRODUCTS, Term, as_bytes
 from cudnn_ffi._ops.matmul.product import would_round
 from cudnn_ffi._ops.pointwise.modes import in_backend
-from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.nodes import add_pointwise
+from cudnn_ffi._planning.moving import move
 from cudnn_ffi._planning.problem import Route
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.spec import TensorSpec, like
@@ -49,7 +49,7 @@ class Fused:
                 if source.dtype == "int8":
                     unsupported("bools are not broadcast")
                 copies[old.name] = full = program.scratch(new.spec.shape, source.dtype, layout)
-                Algebra(program, full.spec).broadcast(source, full)
+                move(program, source, full)
         if not copies or any(term not in terms for _, term in self.results):
             unsupported("broadcasting its inputs first does not help")
         Fused(terms, self.results)._lower(layout, program, copies)

@@ -11,7 +11,8 @@ from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._ops.normalization.softmax import run_softmax
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import reduce_into
-from cudnn_ffi._planning.moving import INDEX_TYPES, Index, gather, move, scatter_add
+from cudnn_ffi._planning.move_calls import INDEX_TYPES, Index
+from cudnn_ffi._planning.moving import gather, scatter_add
 from cudnn_ffi._planning.problem import Problem, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import compute_dtype
@@ -35,11 +36,13 @@ class _Rows:
         is_one = not losses.shape
         return losses.with_rank(self.labels.positions.spec.ndim) if is_one else losses.unsqueeze(1)
 
-    def softmax(self, log: bool) -> View:
+    def softmax(self, log: bool, out: View | None = None) -> View:
+        """In `out`, if that is like scratch memory."""
         logits = self._program["logits"]
         result = self.algebra.scratch(logits.shape)
         if logits.spec != result.spec:
-            logits = move(self._program, logits, self.algebra.scratch(logits.shape))
+            logits = self._program.copy(logits, self.algebra.scratch(logits.shape))
+        result = out if out and out.spec == result.spec else result
         run_softmax(self._program, "cudnnSoftmaxForward", [logits, result], self.axis, log)
         return result
 
@@ -105,10 +108,12 @@ class CrossEntropyBackward(Problem, name="cross_entropy_backward"):
         if self.reduction == "mean":  # where all labels are ignored, the gradient is 0
             count = algebra.op("max", rows.total(counted), algebra.constant(1))
             dloss = algebra.divide(dloss, count)
-        weights, gradient = algebra.op("mul", counted, dloss), rows.softmax(log=False)
+        weights, dlogits = algebra.op("mul", counted, dloss), program["dlogits"]
+        gradient = rows.softmax(log=False, out=dlogits)
         algebra.op("mul", gradient, weights, out=gradient)
         scatter_add(program, algebra.scale(weights, -1.0), gradient, rows.labels)
-        move(program, gradient, program["dlogits"])
+        if gradient != dlogits:
+            program.copy(gradient, dlogits)
 
 
 def _checked(logits: TensorSpec, labels: TensorSpec, ignored: int, reduction: str) -> CrossEntropy:

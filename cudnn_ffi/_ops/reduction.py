@@ -13,11 +13,12 @@ from cudnn_ffi._descriptors.arithmetic import REDUCTIONS, SELECTIONS, check_indi
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import IDENTITIES, reduce_into
+from cudnn_ffi._planning.moving import move
 from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec, widens
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import checked_axis
 from cudnn_ffi._tensors.dtypes import HALVES, LARGEST, compute_dtype, parameter_dtypes
-from cudnn_ffi._tensors.spec import TensorSpec, is_dense, like
+from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
 
 Differentiable = Literal["sum", "mean", "min", "max", "absmax", "norm1", "norm2"]
@@ -76,19 +77,9 @@ class Reduce(Problem, name="reduce"):
         program.fill(program["y"], IDENTITIES.get(self.op, math.nan))
 
     def legacy(self, program: Program) -> None:
-        if self.indices and not is_dense(program["indices"].spec):
-            raise ValueError("out (indices) must have no gaps between its elements")
-        with program.widened(HALVES if self.is_wide else ()):
-            self._reduce(program)
-
-    def _reduce(self, program: Program) -> None:
-        algebra, x = Algebra(program, program["x"].spec), program["x"]
-        if self.indices and self.op != "absmax" and program.has_fault("index_of_infinity"):
-            limit = LARGEST[x.dtype] * (1 if self.op == "min" else -1)
-            x = algebra.op(self.op, x, algebra.constant(limit))
-        reduce_into(
-            program, self.op, x, *(self.axes.kept(program[name]) for name in self.outputs())
-        )
+        with program.widened(HALVES if self.is_wide else (), keeps_order=True):
+            results = (self.axes.kept(program[name]) for name in self.outputs())
+            reduce_into(program, self.op, program["x"], *results)
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         op = choice("op", self.op, get_args(Differentiable))
@@ -121,7 +112,8 @@ class ReduceBackward(Problem, name="reduce_backward"):
         algebra = Algebra(program, x.spec)
         dy, y = self.axes.kept(program["dy"]), self.axes.kept(program["y"])
         if self.op in ("sum", "mean"):
-            algebra.broadcast(dy, dx, 1 / self.axes.count(self.x) if self.op == "mean" else 1.0)
+            share = algebra.scale(dy, 1 / self.axes.count(self.x)) if self.op == "mean" else dy
+            move(program, share, dx)
         elif self.op == "norm2":
             algebra.op("mul", x, algebra.where_positive(y, algebra.divide(dy, y)), out=dx)
         else:

@@ -16,6 +16,8 @@ from cudnn_ffi._tensors.dtypes import FLOATS, HALVES, Floats, dtype_name, parame
 from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.variables import MISSING, Values, Variable
 
+_LARGE = 1 << 20
+
 
 class Route(NamedTuple):
     """One way to compute a problem. `lower` gives up by raising `NotSupportedError`.
@@ -47,6 +49,16 @@ def plain_route(lower: Callable[[Program], None], fused: bool = True) -> Route:
             lower(program)
 
     return Route("legacy", widened, fused, plain=True)
+
+
+def compiled_when_large(
+    spec: TensorSpec, compiled: Callable[[Program], None], plain: Callable[[Program], None]
+) -> list[Route]:
+    """Compiling takes a second for each shape, which only large arrays repay."""
+    routes = [Route("legacy", plain, fused=False, plain=True)]
+    if spec.dtype != "float64":
+        routes.insert(spec.size < _LARGE, Route("graph", compiled, fused=False))
+    return routes
 
 
 def on_exact_copies(lower: Callable[[Program], None]) -> Callable[[Program], None]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -16,9 +15,10 @@ from cudnn_ffi._backend.target import Target
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._loader import NotSupportedError
 from cudnn_ffi._planning.calls import Call, DriverCall, LegacyCall, c_arguments, unwrap
+from cudnn_ffi._planning.move_calls import move_calls
 from cudnn_ffi._planning.options import Options
 from cudnn_ffi._planning.reserve import RESERVE, reserve_spec
-from cudnn_ffi._planning.steps import GraphStep, Step
+from cudnn_ffi._planning.steps import FixedStep, GraphStep, Step
 from cudnn_ffi._tensors.dtypes import FLOATS, HALVES, encode
 from cudnn_ffi._tensors.pieces import is_small, pieces
 from cudnn_ffi._tensors.spec import (
@@ -47,6 +47,12 @@ def on_host(scalar: Scalar) -> Factor:
     if isinstance(scalar, TensorSpec):
         unsupported("this route takes its scalars from the host")
     return scalar
+
+
+def _transposes(source: View, target: View) -> bool:
+    """Whether it turns whole images: only then is cuDNN's copy faster than our kernel's."""
+    is_image = source.dtype == target.dtype in FLOATS and 3 <= source.spec.ndim <= 5
+    return is_image and {source.spec.layout, target.spec.layout} == {"NCHW", "NHWC"}
 
 
 class Program:
@@ -184,10 +190,10 @@ class Program:
 
     def choose(self, candidates: Callable[[], Iterable[Call]]) -> None:
         """Add a step that any of `candidates`, best first, can do."""
-        self.steps.append(Step(candidates, has_choice=True))
+        self.steps.append(Step(candidates))
 
-    def add(self, call: Call) -> None:
-        self.steps.append(Step(lambda: [call], has_choice=False))
+    def add(self, *calls: Call) -> None:
+        self.steps += map(FixedStep, calls)
 
     def call(self, function: str, *arguments: object, variant: str = "") -> None:
         """Add a call to the legacy API; `c_arguments` says how arguments are spelled out."""
@@ -218,18 +224,18 @@ class Program:
         if source.spec.size == 0:
             return target
         order = memory_order(target.spec)
-        is_plain = (alpha, beta, source.dtype) == (1, 0, target.dtype) and is_dense(target.spec)
+        is_unscaled, converts = (alpha, beta) == (1, 0), source.dtype != target.dtype
+        is_block = is_dense(target.spec) and has_layout(source.permute(order).spec, "NCHW")
         # Left as they are, the layouts of images are recognised by cuDNN's transposing kernels.
         least_rank = 4 if memory_order(source.spec) == order else 3
-        if is_plain and has_layout(source.permute(order).spec, "NCHW"):
+        if is_unscaled and is_block and not converts:
             self.add(DriverCall("cuMemcpyDtoDAsync_v2", target, source, target.spec.nbytes))
-        elif source.dtype not in (*FLOATS, "int8"):
-            name = target.buffer if source.buffer == SCRATCH else source.buffer
-            raise ValueError(f"{name} must be contiguous, as cuDNN cannot rearrange {source.dtype}")
+        elif is_unscaled and not _transposes(source, target):
+            self.add(*move_calls(self.target, source, target))
         elif target.spec.ndim < least_rank or not is_small(target, source):
             for place, piece in pieces(target, source):
                 self.copy(piece, place, alpha, beta)
-        elif source.dtype != target.dtype and (
+        elif converts and (
             self.has_fault("transform_types")
             or (target.dtype == "float64" and self.has_fault("transform_to_float64"))
         ):
@@ -239,24 +245,16 @@ class Program:
         return target
 
     def _convert(self, source: View, target: View, alpha: Factor, beta: Factor) -> None:
-        """In a shape that cuDNN cannot take for anything but row-major."""
-        shape = 2, 2, max(-(-source.spec.size // 4), 2)
-        strides = TensorSpec(source.shape, source.dtype).strides
-
-        def block(operand: View, may_be_itself: bool = True) -> tuple[View, View]:
-            fits = operand.spec == TensorSpec(operand.shape, operand.dtype)
-            if may_be_itself and fits and operand.spec.size == math.prod(shape):
-                return operand.reshape(*shape), operand
-            scratch = self.scratch(shape, operand.dtype)
-            return scratch, scratch.view(operand.shape, strides)
-
+        """The factors are applied in the wider type."""
         with self.temporaries():
-            (old, read), (new, written) = block(source), block(target, (alpha, beta) == (1, 0))
-            if read != source:
-                self.copy(source, read)
-            self.call("cudnnTransformTensor", 1.0, old, 0.0, new)
-            if written != target:
-                self.copy(written, target, alpha, beta)
+            if source.spec.itemsize < target.spec.itemsize:
+                wide = self.scratch_like(like(source.spec, dtype=target.dtype))
+                self.copy(self.copy(source, wide), target, alpha, beta)
+                return
+            wide = self.scratch_like(like(target.spec, dtype=source.dtype))
+            if beta != 0:
+                self.copy(target, wide)
+            self.copy(self.copy(source, wide, alpha, beta), target)
 
     def upload(self, integers: Sequence[int] | Late, most: int = 0) -> View:
         """Integers from the host, copied to scratch memory on every run. `most` may come."""
@@ -274,16 +272,6 @@ class Program:
         """As `upload`, for a row-major array whose elements have 4 or 8 bytes."""
         words = self.upload(values.ravel().view("int32").tolist())
         return View(TensorSpec(values.shape, values.dtype), SCRATCH, words.offset)
-
-    def as_floats(self, counts: View) -> View:
-        """A vector of int32 from 0 to 2**23 as float32, which no legacy call converts."""
-        self.copy(counts, bits := self.scratch(counts.shape, "int32"))
-        # With this top byte, the bits of n are those of the float 2**23 + n.
-        top = View(bits.spec, SCRATCH, bits.offset + 3)
-        self.add(DriverCall("cuMemsetD2D8Async", top, 4, 0x4B, 1, counts.spec.size))
-        self.fill(floats := self.scratch(counts.shape, "float32"), -(2**23))
-        self.copy(bits.as_type("float32"), floats, beta=1.0)
-        return floats
 
     def fill(self, operand: View, value: Factor) -> None:
         spec = operand.spec

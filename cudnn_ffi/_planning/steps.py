@@ -30,10 +30,11 @@ Wanted = Callable[[str], bool]
 
 
 class Step:
-    def __init__(self, candidates: Callable[[], Iterable[Call]], has_choice: bool) -> None:
+    has_choice = True
+    fingerprint = ""
+
+    def __init__(self, candidates: Callable[[], Iterable[Call]]) -> None:
         self._candidates = candidates
-        self.has_choice = has_choice
-        self.fingerprint = ""
 
     def calls(self, reasons: list[str], wanted: Wanted = bool) -> Iterator[Call]:
         """The wanted calls, best first. Objections go to `reasons`."""
@@ -46,9 +47,19 @@ class Step:
         raise _gone(saved)
 
 
-class GraphStep(Step):
-    has_choice = True
+class FixedStep(Step):
+    has_choice = False
 
+    def __init__(self, call: Call) -> None:
+        super().__init__(lambda: [call])
+        self._call = call
+
+    def restore(self, saved: Saved, is_proven: bool) -> Call:
+        """Whatever was saved: an earlier release of this package may have staged otherwise."""
+        return self._call
+
+
+class GraphStep(Step):
     def __init__(self, target: Target, description: Description, options: Options) -> None:
         self._target = target
         self._description = description

@@ -101,6 +101,11 @@ class Case:
         part = whole.data[tuple(slice(self.aside.choice([1, n])) for n in whole.shape)]
         return self.tensor(part[0] if part.shape[0] == 1 and self.aside.random() < 0.5 else part)
 
+    def seldom_compile(self) -> None:
+        """Where the second engine takes as long to build as a hundred cases take to run."""
+        if self.aside.random() < 0.9:
+            self.engines = 1
+
     def without(self, dtype: str) -> None:
         if self.dtype == dtype:
             self.dtype = self.pick("float16", "float32")

@@ -127,10 +127,10 @@ def test_binding_jax_arrays_needs_an_out():
 
 
 @pytest.mark.needs("attention")
-def test_integers_with_gaps_are_refused():
-    q, lengths = cupy.zeros((2, 1, 8, 8), "float16"), cupy.ones((2, 2), "int32")
-    with pytest.raises(ValueError, match="kv_lengths must be contiguous"):
-        cudnn.attention(q, q, q, kv_lengths=lengths[:, 0])
+def test_integers_may_have_gaps():
+    q, lengths = to_device(random((2, 1, 8, 8)), "float16"), [[1, 8], [1, 8]]
+    y = cudnn.attention(q, q, q, kv_lengths=cupy.array(lengths, "int32")[:, 0])
+    assert_close(y, np.broadcast_to(q.get()[:, :, :1], q.shape), "float16")
 
 
 def test_a_view_two_bytes_into_an_allocation(api):

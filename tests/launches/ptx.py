@@ -10,6 +10,7 @@ _OPERATIONS = {
     "mov": lambda a: a,
     "cvta": lambda a: a,
     "add": operator.add,
+    "and": operator.and_,
     "sub": operator.sub,
     "mul.lo": operator.mul,
     "shl": operator.lshift,
@@ -19,14 +20,13 @@ _OPERATIONS = {
     "mad.hi": lambda a, b, c: (a.astype("uint64") * b >> np.uint64(32)).astype("uint32") + c,
     "selp": lambda a, b, test: np.where(test, a, b),
     "setp.eq": operator.eq,
-    "setp.ge": operator.ge,
     "setp.lt": operator.lt,
     "setp.nan": lambda a, b: np.isnan(a) | np.isnan(b),
 }
 
 
 def _dtype(name):
-    return np.dtype(_TYPES[name[0]] + name[1:])
+    return np.dtype("uint8" if name == "pred" else _TYPES[name[0]] + name[1:])
 
 
 def _bits(values):
@@ -40,14 +40,13 @@ class _Threads:
         self.words, self.memory = np.array(words, "int64"), memory
         block, thread = np.divmod(np.arange(blocks * threads, dtype="uint64"), np.uint64(threads))
         self.registers = {"%ctaid.x": block, "%tid.x": thread}
-        self.active = np.ones(block.size, bool)
 
     def read(self, operand, dtype, mask):
         if operand.startswith("%"):
             bits = self.registers[operand][mask]
         else:
             number = int(operand[2:], 16) if operand[1:2] in ("f", "d") else int(operand)
-            bits = np.full(mask.sum(), number, "uint64")
+            bits = np.full(mask.sum(), number % 2**64, "uint64")
         return bits.astype(f"u{dtype.itemsize}").view(dtype)
 
     def write(self, register, values, mask):
@@ -90,19 +89,11 @@ class _Threads:
 
 @np.errstate(all="ignore")
 def run(text, words, blocks, threads, memory):
-    """Branches must lead forward."""
-    state, waiting = _Threads(words, blocks, threads, memory), {}
+    state, everyone = _Threads(words, blocks, threads, memory), np.ones(blocks * threads, bool)
     for line in text.partition("{\n")[2].splitlines()[:-1]:
-        opcode, *operands = re.split(r"[\s,{}]+", line.strip(" ;}"))
-        mask = state.active
+        (opcode, *operands), mask = re.split(r"[\s,{}]+", line.strip(" ;}")), everyone
         if opcode.startswith("@"):
-            mask = mask & (state.registers[opcode[1:]] == 1)
+            mask = state.registers[opcode[1:]] == 1
             opcode, *operands = operands
-        if opcode.endswith(":"):
-            state.active = mask | waiting.pop(opcode[:-1], False)
-        elif opcode in ("ret", "bra"):
-            state.active = state.active & ~mask
-            for label in operands:
-                waiting[label] = waiting.get(label, False) | mask
-        elif opcode != ".reg":
+        if opcode != ".reg" and mask.any():
             state.execute(opcode, operands, mask)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
 from cudnn_ffi._cuda import mover
-from cudnn_ffi._planning import moving
+from cudnn_ffi._planning import move_calls
 from cudnn_ffi._tensors.dtypes import DATA_TYPES, FLOATS, decode, encode
 from cudnn_ffi._verify.case import Case
 from cudnn_ffi._verify.families import movement
@@ -24,7 +24,7 @@ from tests.launches.memory import with_memory
 
 def test_every_form_assembles(tmp_path):
     forms = [mover.Form(2, *pair, "", False) for pair in itertools.permutations(DATA_TYPES, 2)]
-    for index in moving.INDEX_TYPES:
+    for index in move_calls.INDEX_TYPES:
         forms += [mover.Form(8, n, n, index, False) for n in ("1", "2", "4", "8", "16")]
         for source, target in itertools.product(FLOATS, ("float32", "float64")):
             forms += [
@@ -101,13 +101,13 @@ def test_an_index_out_of_range_touches_nothing(gpu, dtype, missing, width):
 
 
 def test_more_elements_than_a_launch_counts_are_split(gpu):
-    values, most = np.arange(5 * 7 * 3, dtype="float32").reshape(5, 7, 3), moving.INT32_MAX
+    values, most = np.arange(5 * 7 * 3, dtype="float32").reshape(5, 7, 3), move_calls.INT32_MAX
     try:
-        moving.INT32_MAX = 10
+        move_calls.INT32_MAX = 10
         with with_memory(gpu):
             y = cudnn.pad(cudnn.to_device(values), [(3, 2), (0, 2)], "reflect").get()
     finally:
-        moving.INT32_MAX = most
+        move_calls.INT32_MAX = most
     assert sum(each.function == "move" for each in gpu.driver.launches) > 15
     assert (y == np.pad(values, [(0, 0), (3, 2), (0, 2)], "reflect")).all()
 

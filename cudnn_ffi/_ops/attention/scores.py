@@ -14,6 +14,7 @@ from cudnn_ffi._ops.convolution.methods import in_plainest
 from cudnn_ffi._ops.matmul.product import multiply
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import reduce_into
+from cudnn_ffi._planning.moving import move
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.variables import Scalar
 from cudnn_ffi._tensors.view import View
@@ -43,7 +44,7 @@ class Scores:
             self._addends.append(algebra.op("min", ahead, zero, alpha=_FAR, out=ahead))
         for name, axis in (("q_lengths", 2), ("kv_lengths", 3)):
             if given := program.get(name):
-                lengths = program.as_floats(given).reshape(batch, 1, 1, 1)
+                lengths = program.copy(given.unsqueeze(1, 3), algebra.scratch((batch, 1, 1, 1)))
                 room = algebra.op("add", lengths, self._index(axis, axis - 2), beta=-1.0)
                 if axis == 3:
                     self._addends.append(algebra.op("min", room, zero, alpha=_FAR))
@@ -135,8 +136,7 @@ class Scores:
         if shared.shape[1] == heads:
             return shared
         repeated = self._program.scratch((shared.shape[0], heads, *shared.shape[2:]), "float32")
-        grouped = _grouped(repeated, shared)
-        Algebra(self._program, grouped.spec).broadcast(shared.unsqueeze(2), grouped)
+        move(self._program, shared.unsqueeze(2), _grouped(repeated, shared))
         return repeated
 
     def _index(self, axis: int, start: int) -> View:

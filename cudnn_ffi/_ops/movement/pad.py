@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, get_args
 from cudnn_ffi._arguments import Ints, choice, integers, is_sequence
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._descriptors.geometry import Shape
+from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import reduce_into
 from cudnn_ffi._planning.moving import move
 from cudnn_ffi._planning.problem import Problem, check_dtype
@@ -144,7 +145,7 @@ class PadBackward(Problem, name="pad_backward"):
                 if addend.shape != inner.shape:
                     total = program.scratch_like(like(wide, inner.shape))
                     addend = reduce_into(program, "sum", addend, total)
-                program.copy(addend, inner, beta=1.0)
+                Algebra(program, wide).op("add", inner, addend, out=inner)
         return sums
 
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -12,10 +16,15 @@ import numpy.typing as npt
 from cudnn_ffi._arguments import Ints, choice, flag, integers, per_axis
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._descriptors.geometry import Shape
+from cudnn_ffi._descriptors.pooling import Window
+from cudnn_ffi._ops.pooling.windows import Pooling
 from cudnn_ffi._ops.separate.algebra import Algebra
+from cudnn_ffi._ops.separate.formulas import Formula
+from cudnn_ffi._ops.separate.nodes import run_formula
 from cudnn_ffi._ops.separate.reducer import reduce_into
-from cudnn_ffi._planning.moving import Index, gather, move
-from cudnn_ffi._planning.problem import Problem, check_dtype
+from cudnn_ffi._planning.move_calls import Index
+from cudnn_ffi._planning.moving import gather, move
+from cudnn_ffi._planning.problem import Problem, Route, check_dtype, compiled_when_large
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.spec import TensorSpec, like
@@ -24,7 +33,24 @@ from cudnn_ffi._tensors.view import View
 Mode = Literal["nearest", "linear", "bilinear", "trilinear"]
 
 _LONGEST_AXIS = 2**24  # its positions are listed on the host, and float32 must hold them
+_MOST_TERMS = 8  # of a formula that is compiled
+_LARGEST_WINDOW = 64  # in pooling, one thread adds it up
 _NONE = -1
+
+
+class _Tables(NamedTuple):
+    """Each of shape (the most taps of a result, the results)."""
+
+    positions: npt.NDArray[Any]
+    weights: npt.NDArray[Any]
+
+    @property
+    def is_even(self) -> bool:
+        return bool((self.weights == self.weights[0, 0]).all())
+
+    def tiles(self, size: int) -> bool:
+        """Whether the results take consecutive runs of an axis, as in pooling."""
+        return np.array_equal(self.positions.T.ravel(), np.arange(size))
 
 
 class _Taps(NamedTuple):
@@ -34,8 +60,7 @@ class _Taps(NamedTuple):
     columns: npt.NDArray[Any]
     weights: npt.NDArray[Any]
 
-    def tables(self, count: int) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
-        """Positions and weights, each of shape (the most taps of a result, `count` results)."""
+    def tables(self, count: int) -> _Tables:
         order = np.flatnonzero(self.weights)  # or an infinite neighbour would give NaN
         order = order[np.argsort(self.rows[order], kind="stable")]
         rows = self.rows[order]
@@ -43,7 +68,7 @@ class _Taps(NamedTuple):
         positions = np.full((slots.max() + 1, count), _NONE, np.int32)
         weights = np.zeros(positions.shape)
         positions[slots, rows], weights[slots, rows] = self.columns[order], self.weights[order]
-        return positions, weights
+        return _Tables(positions, weights)
 
 
 def _taps(kind: str, old: int, new: int) -> _Taps:
@@ -65,43 +90,93 @@ def _taps(kind: str, old: int, new: int) -> _Taps:
     return _Taps(np.tile(rows, 2), np.r_[left, left + 1].astype(int), np.r_[1 - shares, shares])
 
 
-def _resample(program: Program, x: View, y: View, kind: str, is_gradient: bool) -> None:
-    """One axis at a time, those that shrink first. A gradient takes the matrix transposed."""
-    changed = (axis for axis in range(2, x.spec.ndim) if x.shape[axis] != y.shape[axis])
-    for axis in sorted(changed, key=lambda axis: y.shape[axis] / x.shape[axis]):
+def _resample(
+    program: Program, x: View, y: View, kind: str, is_gradient: bool, compiles: bool
+) -> None:
+    """One axis at a time. A gradient takes the matrix transposed."""
+
+    def tables(axis: int) -> _Tables:
         old, new = x.shape[axis], y.shape[axis]
         rows, columns, weights = _taps(kind, *((new, old) if is_gradient else (old, new)))
         taps = _Taps(columns, rows, weights) if is_gradient else _Taps(rows, columns, weights)
-        x = _along(program, x, y, axis, taps)
+        return taps.tables(new)
+
+    def turn(axis: int) -> tuple[float, int]:
+        """Axes that shrink come first, and the innermost, slowest to gather, when data is least."""
+        ratio = y.shape[axis] / x.shape[axis]
+        return ratio, y.strides[axis] * (1 if ratio > 1 else -1)
+
+    changed = {a: tables(a) for a in range(2, x.spec.ndim) if x.shape[a] != y.shape[a]}
+    if changed and all(each.is_even for each in changed.values()):
+        factor = math.prod(float(each.weights[:, 0].sum()) for each in changed.values())
+        if all(each.tiles(x.shape[axis]) for axis, each in changed.items()):
+            return _average_blocks(program, x, y, factor)
+        if all(x.shape[axis] == 1 for axis in changed):  # as in the gradient of a global mean
+            move(program, Algebra(program, x.spec).scale(x, factor), y)
+            return
+    for axis in sorted(changed, key=turn):
+        x = _along(program, x, y, axis, changed[axis], compiles)
     if x != y:
-        move(program, x, y)
+        program.copy(x, y)
 
 
-def _along(program: Program, x: View, y: View, axis: int, taps: _Taps) -> View:
+def _average_blocks(program: Program, x: View, y: View, factor: float) -> None:
+    size = tuple(map(operator.floordiv, x.shape[2:], y.shape[2:]))
+    if math.prod(size) <= _LARGEST_WINDOW:
+        pooling = Pooling("avg", Window(size, size, (0,) * len(size)), count_padding=True)
+        return pooling.call_plainly(program, "Forward", [x], y, factor)
+    for axis in reversed(range(2, x.spec.ndim)):
+        shape, strides = list(x.shape), list(x.strides)
+        shape[axis : axis + 1] = y.shape[axis], size[axis - 2]
+        strides.insert(axis, size[axis - 2] * strides[axis])
+        x, y = x.view(shape, strides), y.unsqueeze(axis + 1)
+    reduce_into(program, "mean", x, y, factor=factor)
+
+
+def _along(program: Program, x: View, y: View, axis: int, tables: _Tables, compiles: bool) -> View:
     """`x` with one axis as long as that of `y`: `y` itself, if that can be written directly."""
-    shape = *x.shape[:axis], y.shape[axis], *x.shape[axis + 1 :]
-    positions, weights = taps.tables(y.shape[axis])
-    spread = len(positions), *(n if a == axis else 1 for a, n in enumerate(shape))
+    shape, (positions, weights) = (*x.shape[:axis], y.shape[axis], *x.shape[axis + 1 :]), tables
+    count, wide = len(positions), compute_dtype(x.dtype)
+    spread = count, *(n if a == axis else 1 for a, n in enumerate(shape))
     index = Index(program.table(positions.reshape(spread)), axis + 1, _NONE)
-    if len(positions) == 1 and (weights[positions != _NONE] == 1).all():
-        result = y if shape == y.shape else program.scratch_like(like(y.spec, shape, x.dtype))
+    is_gather = count == 1 and (weights[positions != _NONE] == 1).all()
+    is_formula = compiles and count <= _MOST_TERMS
+    is_last = shape == y.shape and (is_gather or is_formula or y.dtype == wide)
+    result = (
+        y if is_last else program.scratch_like(like(y.spec, shape, x.dtype if is_gather else wide))
+    )
+    if is_gather:
         gather(program, x.unsqueeze(0), result.unsqueeze(0), index)
         return result
-    wide = compute_dtype(x.dtype)
-    result = program.scratch_like(like(y.spec, shape, wide))
     with program.temporaries():
-        size = result.spec.size
-        terms = program.scratch((len(positions), size), wide)
-        terms = terms.view((len(positions), *shape), (size, *result.strides))
+        term = like(y.spec, shape, x.dtype if is_formula else wide)
+        terms = program.scratch((count, term.size), term.dtype)
+        terms = terms.view((count, *shape), (term.size, *term.strides))
         gather(program, x.unsqueeze(0), terms, index)
         factors = program.table(weights.astype(wide).reshape(spread))
-        Algebra(program, terms.spec).op("mul", terms, factors, out=terms)
-        reduce_into(program, "sum", terms, result.unsqueeze(0))
+        if is_formula:
+            pairs = [each.at(0, tap) for tap in range(count) for each in (terms, factors)]
+            run_formula(program, _sum_of_products, pairs, [result])
+        else:
+            Algebra(program, terms.spec).op("mul", terms, factors, out=terms)
+            reduce_into(program, "sum", terms, result.unsqueeze(0))
     return result
+
+
+def _sum_of_products(*pairs: Formula) -> list[Formula]:
+    return [functools.reduce(operator.add, map(operator.mul, pairs[::2], pairs[1::2]))]
 
 
 class _Resampling(Problem):
     kind: str
+
+    def routes(self) -> list[Route]:
+        largest = max((*self.inputs().values(), *self.outputs().values()), key=lambda s: s.size)
+        return compiled_when_large(largest, *(partial(self._lower, each) for each in (True, False)))
+
+    def _lower(self, compiles: bool, program: Program) -> None:
+        x, y = map(program.__getitem__, program.specs)
+        _resample(program, x, y, self.kind, "dy" in program.specs, compiles)
 
     @property
     def title(self) -> str:
@@ -119,9 +194,6 @@ class Resize(_Resampling, name="resize"):
     def outputs(self) -> dict[str, TensorSpec]:
         return {"y": like(self.x, (*self.x.shape[:2], *self.size))}
 
-    def legacy(self, program: Program) -> None:
-        _resample(program, program["x"], program["y"], self.kind, is_gradient=False)
-
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         return ResizeBackward(like(outputs["y"]), self.x.shape, self.kind)
 
@@ -134,9 +206,6 @@ class ResizeBackward(_Resampling, name="resize_backward"):
 
     def outputs(self) -> dict[str, TensorSpec]:
         return {"dx": like(self.dy, self.x_shape)}
-
-    def legacy(self, program: Program) -> None:
-        _resample(program, program["dy"], program["dx"], self.kind, is_gradient=True)
 
 
 def _check_shape(name: str, shape: Shape) -> None:

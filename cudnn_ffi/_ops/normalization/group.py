@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from cudnn_ffi._arguments import flag, integer
 from cudnn_ffi._calling.operation import Operation
+from cudnn_ffi._ops.normalization.group_fusions import Fusions
 from cudnn_ffi._ops.separate import rows
 from cudnn_ffi._ops.separate.activations import activate, activate_backward_from_input
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.epilogue import ActivationName, activation_name, check_activation
-from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec
+from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec, compiled_when_large
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import check_like, packed
-from cudnn_ffi._tensors.dtypes import HALVES, compute_dtype, parameter_dtypes
+from cudnn_ffi._tensors.dtypes import HALVES, Floats, compute_dtype, parameter_dtypes
 from cudnn_ffi._tensors.spec import TensorSpec, like, preferred_layout
 from cudnn_ffi._tensors.variables import Epsilon, Scalar
 from cudnn_ffi._tensors.view import View
@@ -38,18 +39,25 @@ class _Grouped(Problem):
         return TensorSpec(shape, compute_dtype(self.x.dtype))
 
     def routes(self) -> list[Route]:
-        return [Route("legacy", self.legacy, fused=False, plain=True)]
+        return compiled_when_large(self.x, self._compiled, self.legacy)
+
+    def _compiled(self, program: Program) -> None:
+        raise NotImplementedError
 
     @contextlib.contextmanager
-    def _operands(self, program: Program) -> Iterator[dict[str, View]]:
-        """Without gaps, 16-bit types, or other axes than (N, group, channel within it, pixel)."""
-        names = [name for name in program.specs if name != "eps"]
-        inputs = [program[name] for name in names if name not in program.outputs]
-        outputs = [program[name] for name in program.outputs]
-        with packed(
-            program, inputs, outputs, layout=preferred_layout(self.x), widen=HALVES
-        ) as views:
-            yield {name: self._split(name, each) for name, each in zip(names, views, strict=True)}
+    def _operands(self, program: Program, widen: Sequence[str]) -> Iterator[dict[str, View]]:
+        """Without gaps, and with the axes (N, group, channel within it, pixel).
+
+        Parameters have no 16-bit type, and images none of those to `widen`.
+        """
+        with contextlib.ExitStack() as stack:
+            at = {}
+            for name in (name for name in program.specs if name != "eps"):
+                sides = ([], [program[name]]) if name in program.outputs else ([program[name]], [])
+                types, layout = widen if name in _IMAGES else HALVES, preferred_layout(self.x)
+                (each,) = stack.enter_context(packed(program, *sides, layout=layout, widen=types))
+                at[name] = self._split(name, each)
+            yield at
 
     def _split(self, name: str, operand: View) -> View:
         count, groups = self.statistic.shape
@@ -80,8 +88,12 @@ class GroupNorm(_Grouped, name="group_norm"):
     def outputs(self) -> dict[str, TensorSpec]:
         return {"y": like(self.x), **dict.fromkeys(_STATISTICS * self.training, self.statistic)}
 
+    def _compiled(self, program: Program) -> None:
+        with self._operands(program, ()) as at:
+            Fusions(program, at, self.activation).forward(self.eps)
+
     def legacy(self, program: Program) -> None:
-        with self._operands(program) as at:
+        with self._operands(program, HALVES) as at:
             rows.normalise(program, at, self.eps, is_centred=True, kept=2)
             if self.activation:
                 activate(program, self.activation, _flat(at["y"]), _flat(at["y"]))
@@ -115,8 +127,15 @@ class GroupNormBackward(_Grouped, name="group_norm_backward"):
         given = self.inputs()
         return {f"d{name}": like(given[name]) for name in ("x", "scale", "bias") if name in given}
 
+    def noise(self, name: str, normal: Floats) -> Floats:
+        return 1 + normal / 16 if name == "inv_std" else normal
+
+    def _compiled(self, program: Program) -> None:
+        with self._operands(program, ()) as at:
+            Fusions(program, at, self.activation).backward()
+
     def legacy(self, program: Program) -> None:
-        with self._operands(program) as at:
+        with self._operands(program, HALVES) as at:
             if self.activation:  # its input was not kept, so it is computed again
                 algebra = Algebra(program, at["x"].spec)
                 dy = algebra.scratch(at["x"].shape)

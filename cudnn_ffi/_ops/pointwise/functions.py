@@ -16,6 +16,7 @@ from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.elementary import FUNCTIONS, by_legacy_calls
 from cudnn_ffi._ops.separate.epilogue import ACTIVATIONS
 from cudnn_ffi._ops.separate.nodes import run_pointwise
+from cudnn_ffi._planning.moving import move
 from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS
@@ -116,7 +117,7 @@ class Pointwise(Problem, name="pointwise"):
                 algebra.op(op, inputs[0], inputs[1], beta=beta, out=y)
                 return
             full = (
-                o if o.shape == y.shape else algebra.broadcast(o, algebra.scratch(y.shape))
+                o if o.shape == y.shape else move(program, o, algebra.scratch(y.shape))
                 for o in inputs
             )
             self._compute(api, algebra, [program.dense(each) for each in full], y)

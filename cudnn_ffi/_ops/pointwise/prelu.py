@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._ops.separate.algebra import Algebra
+from cudnn_ffi._ops.separate.formulas import Formula
+from cudnn_ffi._ops.separate.nodes import run_formula
 from cudnn_ffi._ops.separate.reducer import reduce_into
-from cudnn_ffi._planning.problem import Problem, check_dtype
+from cudnn_ffi._planning.problem import Problem, Route, check_dtype, compiled_when_large
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._planning.staging import check_like
-from cudnn_ffi._tensors.dtypes import parameter_dtypes
+from cudnn_ffi._planning.staging import check_like, packed
+from cudnn_ffi._tensors.dtypes import HALVES, parameter_dtypes
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
 
@@ -31,6 +33,16 @@ class Prelu(Problem, name="prelu"):
 
     def outputs(self) -> dict[str, TensorSpec]:
         return {"y": like(self.x)}
+
+    def routes(self) -> list[Route]:
+        return compiled_when_large(self.x, self._compiled, self.legacy)
+
+    def _compiled(self, program: Program) -> None:
+        def formula(x: Formula, weight: Formula) -> list[Formula]:
+            return [x.apply("min", 0) * weight + x.apply("relu")]
+
+        weight = _along_channels(program["weight"], self.x.ndim)
+        run_formula(program, formula, [program["x"], weight], [program["y"]])
 
     def legacy(self, program: Program) -> None:
         with program.widened(_narrow(self.x, self.weight)):
@@ -53,12 +65,28 @@ class PreluBackward(Problem, name="prelu_backward"):
     def outputs(self) -> dict[str, TensorSpec]:
         return {"dx": like(self.x), "dweight": like(self.weight)}
 
+    def routes(self) -> list[Route]:
+        return compiled_when_large(self.x, self._compiled, self.legacy)
+
+    def _operands(self, program: Program) -> list[View]:
+        vectors = (_along_channels(program[n], self.x.ndim) for n in ("weight", "dweight"))
+        return [program["dy"], program["x"], *vectors]
+
+    def _compiled(self, program: Program) -> None:
+        def formula(dy: Formula, x: Formula, weight: Formula) -> list[Formula]:
+            passed = dy.where_positive(x)
+            leaked = dy.apply("sub", passed)
+            return [leaked * weight + passed, leaked * x]
+
+        *inputs, dweight = self._operands(program)
+        terms = program.scratch_like(like(program["dx"].spec, dtype="float32"))
+        run_formula(program, formula, inputs, [program["dx"], terms])
+        with packed(program, [], [dweight], widen=HALVES) as (sums,):
+            reduce_into(program, "sum", terms, sums)
+
     def legacy(self, program: Program) -> None:
         with program.widened():
-            dy, x = program["dy"], program["x"]
-            weight, dweight = (
-                _along_channels(program[n], self.x.ndim) for n in ("weight", "dweight")
-            )
+            dy, x, weight, dweight = self._operands(program)
             algebra = Algebra(program, x.spec)
             passed = algebra.where_positive(x, dy)
             leaked = algebra.op("add", dy, passed, beta=-1.0)

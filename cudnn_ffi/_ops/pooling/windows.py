@@ -19,6 +19,7 @@ from cudnn_ffi._tensors.spec import like, preferred_layout
 from cudnn_ffi._tensors.view import View
 
 _MOST_PHASES = 4096
+_SMALL_WINDOW = 16
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ class Pooling:
     ) -> None:
         """The inputs are padded: x going forward, and y, dy and x going backward."""
         if not self.is_dilated:
-            return self._call(program, direction, inputs, output)
+            return self.call_plainly(program, direction, inputs, output)
         is_forward, (size, stride, padding) = direction == "Forward", self.window
         if not is_forward:
             program.fill(output, 0)
@@ -179,7 +180,7 @@ class Pooling:
             )
             assert result is not None
             with program.temporaries():
-                plain._call(program, direction, sources, result)
+                plain.call_plainly(program, direction, sources, result)
 
     def _phases(self, y_shape: Shape) -> Iterator[tuple[Sequence[range], ...]]:
         """Dilated windows are plain ones on every few elements. No two phases share any."""
@@ -192,10 +193,21 @@ class Pooling:
             axes.append([(range(r[0] * step, r[-1] * step + size * gap, gap), r) for r in results])
         return (tuple(zip(*phase, strict=True)) for phase in itertools.product(*axes))
 
-    def _call(
-        self, program: Program, direction: str, inputs: Sequence[View | None], output: View
+    def call_plainly(
+        self,
+        program: Program,
+        direction: str,
+        inputs: Sequence[View | None],
+        output: View,
+        factor: float = 1.0,
     ) -> None:
+        """With no dilation."""
         size, stride, padding = self.window
+        if direction == "Forward" and self._is_faster_as_volume(output):
+            size, stride, padding = (*size, 1), (*stride, 1), (*padding, 0)
+            inputs, output = [x and _as_volume(x) for x in inputs], _as_volume(output)
+            volume = Pooling(self.mode, Window(size, stride, padding), self.count_padding)
+            return volume.call_plainly(program, direction, inputs, output, factor)
         descriptor = PoolingDescriptor(
             self.mode,
             size,
@@ -208,7 +220,16 @@ class Pooling:
         for *sources, result in self.parts(program, inputs, output):
             if sources[0] is None and program.has_fault("null_pooling_input"):
                 sources = [sources[1], sources[1], result]  # an average's gradient reads no y or x
-            program.call(f"cudnnPooling{direction}", descriptor, 1.0, *sources, 0.0, result)
+            program.call(f"cudnnPooling{direction}", descriptor, factor, *sources, 0.0, result)
+
+    def _is_faster_as_volume(self, y: View) -> bool:
+        """cuDNN's kernel for the means of channels-last images is slow with small windows."""
+        is_image = (y.spec.ndim, len(self.window.size), y.spec.layout) == (4, 2, "NHWC")
+        return self.mode == "avg" and is_image and math.prod(self.window.size) <= _SMALL_WINDOW
+
+
+def _as_volume(images: View) -> View:
+    return images.permute((0, 2, 3, 1)).unsqueeze(1)
 
 
 def _every(operand: View, ranges: Sequence[range]) -> View:

@@ -11,6 +11,7 @@ from cudnn_ffi import enums
 from cudnn_ffi._descriptors.activation import ActivationDescriptor
 from cudnn_ffi._descriptors.arithmetic import OpTensorDescriptor
 from cudnn_ffi._descriptors.geometry import Shape
+from cudnn_ffi._planning.moving import move
 from cudnn_ffi._planning.program import Factor, Program
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._tensors.pieces import pieces
@@ -79,7 +80,7 @@ class Algebra:
         if a.shape != out.shape:  # cuDNN broadcasts only b, but every op commutes
             a, b, alpha, beta = b, a, beta, alpha
         if a.shape != out.shape:
-            a = self.broadcast(a, self.scratch(out.shape))
+            a = move(self.program, a, self.scratch(out.shape))
         descriptor = kind(op, out.dtype, library=self.program.library)
         for y, left, right in pieces(out, a, b):
             self.program.call(
@@ -126,9 +127,6 @@ class Algebra:
         for (piece,) in pieces(out):
             self.program.fill(piece, value)
         return out
-
-    def broadcast(self, x: View, out: View, factor: float = 1.0) -> View:
-        return self.op("add", self.fill(out, 0), x, beta=factor, out=out)
 
     def where_positive(self, test: View, x: View) -> View:
         """x where test > 0, else 0: the gradient of a ReLU. Both have the shape of the result."""

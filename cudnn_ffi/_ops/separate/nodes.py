@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,10 +17,15 @@ from cudnn_ffi._ops.separate.formulas import (
     gelu_tanh_backward,
     worked_out,
 )
-from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.program import Program, unsupported
+from cudnn_ffi._planning.staging import MOST_ROWS, packed
+from cudnn_ffi._tensors.pieces import is_small, merged
+from cudnn_ffi._tensors.spec import memory_order
 from cudnn_ffi._tensors.view import View
 
 Mode = str | Callable[..., Formula]
+
+_SHORTEST_ROW = 8
 
 
 def _softplus(x: Formula, softplus_beta: float = 1.0) -> Formula:
@@ -115,3 +120,33 @@ def run_pointwise(program: Program, mode: Mode, *operands: View, **settings: Any
             values = map(graph.tensor, inputs)
             graph.store(add_pointwise(program, graph, mode, *values, **settings), result)
             program.execute(graph)
+
+
+def run_formula(
+    program: Program,
+    formula: Callable[..., Sequence[Formula]],
+    inputs: Sequence[View],
+    results: Sequence[View],
+) -> None:
+    """One engine. All have one rank. Any input that is only a second operand may broadcast."""
+    program.library.require("runtime_fusion")
+    order, graph = memory_order(results[0].spec), Description()
+    groups = ([each.permute(order) for each in group] for group in (inputs, results))
+    with program.temporaries(), packed(program, *groups) as operands:
+        views = _as_matrices(merged(*operands))
+        compute = partial(_node, program, graph)
+        found = formula(*(Formula(compute, graph.tensor(each)) for each in views[: len(inputs)]))
+        for each, result in zip(found, views[len(inputs) :], strict=True):
+            graph.store(each.value, result)
+        program.execute(graph)
+
+
+def _as_matrices(views: list[View]) -> list[View]:
+    row = views[0].with_rank(1).shape[-1]
+    if row > LONGEST_ROW and (width := math.gcd(row, LONGEST_ROW)) >= _SHORTEST_ROW:
+        cuts = {1: (1, 1), row: (row // width, width)}
+        views = [each.reshape(*each.shape[:-1], *cuts[each.shape[-1]]) for each in views]
+    batch, *matrix = views[0].with_rank(3).shape
+    if len(matrix) > 2 or batch > MOST_ROWS or not is_small(*views):
+        unsupported("the operands of a formula are no batch of matrices")
+    return [each.with_rank(3).tidy() for each in views]

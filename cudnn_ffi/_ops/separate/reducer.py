@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import operator
 
+import numpy as np
+
 from cudnn_ffi._descriptors.arithmetic import ReduceTensorDescriptor
 from cudnn_ffi._descriptors.base import MAX_RANK
+from cudnn_ffi._ops.separate import folding
+from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._planning.calls import Workspace
+from cudnn_ffi._planning.move_calls import Index
+from cudnn_ffi._planning.moving import gather, move
 from cudnn_ffi._planning.program import Factor, Program
 from cudnn_ffi._planning.staging import BFLOAT16, packed
-from cudnn_ffi._tensors.dtypes import compute_dtype
+from cudnn_ffi._tensors.dtypes import HALVES, LARGEST, compute_dtype
 from cudnn_ffi._tensors.pieces import merged
 from cudnn_ffi._tensors.spec import TensorSpec, dense_strides, memory_order
 from cudnn_ffi._tensors.variables import derived
@@ -41,7 +47,9 @@ def reduce_into(
     with packed(program, [x.permute(order)], results, widen=BFLOAT16) as operands:
         if not axes:
             _reduce_single(program, op, factor, *operands)
-        elif indices or y.spec.size == 1:
+        elif indices:
+            _select(program, op, *merged(*operands))
+        elif y.spec.size == 1:
             _call(program, op, factor, *merged(*operands))
         else:
             _reduce_in_stages(program, op, factor, *merged(*operands))
@@ -54,6 +62,35 @@ def sum_into(program: Program, terms: View, total: View) -> None:
         program.copy(terms, total)
     else:
         reduce_into(program, "sum", terms, total)
+
+
+def _select(program: Program, op: str, x: View, y: View, indices: View) -> None:
+    """Along a long axis, cuDNN is asked only for the best run of neighbours, and then within it."""
+    axis = next(axis for axis, size in enumerate(x.shape) if size > y.shape[axis])
+    size, algebra = x.shape[axis], Algebra(program, TensorSpec(x.shape, "float64"))
+    is_slow = size > _LONGEST_AXIS and y.spec.size > 1
+    if op == "absmax" or not (is_slow and folding.pays(x, axis)):
+        return _call(program, op, 1.0, _finite(program, op, x), y, indices)
+    upright = x if op == "max" else program.copy(x, program.scratch(x.shape, x.dtype), -1.0)
+    peaks = folding.folded(program, "max", upright, axis, in_order=True)
+    _select(program, "max", peaks, y, indices)
+
+    run = np.arange(folding.WINDOW, dtype=float) - folding.padding(size)
+    offsets = program.table(run).unsqueeze(1, x.spec.ndim - axis - 1).with_rank(x.spec.ndim)
+    places = algebra.op("add", move(program, indices, algebra.scratch(y.shape)), offsets, len(run))
+    for bound, limit in (("max", 0), ("min", size - 1)) if size % len(run) else ():
+        algebra.op(bound, places, algebra.constant(limit), out=places)
+    places = move(program, places, program.scratch(places.shape, "int32"))
+    rivals = gather(program, x, program.scratch(places.shape, x.dtype), Index(places, axis))
+    _select(program, op, rivals, y, best := program.scratch(y.shape, "int32"))
+    gather(program, places, indices, Index(best, axis))
+
+
+def _finite(program: Program, op: str, x: View) -> View:
+    if op == "absmax" or not program.has_fault("index_of_infinity"):
+        return x
+    algebra = Algebra(program, x.spec)
+    return algebra.op(op, x, algebra.constant(LARGEST[x.dtype] * (1 if op == "min" else -1)))
 
 
 def _reduce_single(
@@ -74,10 +111,25 @@ def _reduce_in_stages(program: Program, op: str, factor: Factor, x: View, y: Vie
     """cuDNN gives each of several results a few threads, so long axes are shortened first."""
     if op == "mean":
         op, factor = "sum", derived(operator.mul, factor, y.spec.size / x.spec.size)
+    if op in ("sum", "max"):
+        x = _pooled(program, op, x, y, y if factor == 1 else None)
+        if x.shape == y.shape:
+            if x != y:
+                program.copy(x, y, factor)
+            return
     for axis in (axis for axis, size in enumerate(y.shape) if size == 1):
         while x.shape[axis] > _LONGEST_AXIS:
             x, op = _folded(program, op, x, axis), _COMBINERS.get(op, op)
     _call(program, op, factor, x, y)
+
+
+def _pooled(program: Program, op: str, x: View, y: View, out: View | None) -> View:
+    for axis in (axis for axis, size in enumerate(y.shape) if size == 1):
+        while folding.pays(x, axis):
+            if op == "sum" and x.dtype in HALVES:
+                x = program.copy(x, program.scratch(x.shape, "float32"))
+            x = folding.folded(program, op, x, axis, out)
+    return x
 
 
 def _folded(program: Program, op: str, x: View, axis: int) -> View:
@@ -112,10 +164,7 @@ def _call(program: Program, op: str, factor: Factor, *operands: View) -> None:
 
 
 def _with_adjacent(x: TensorSpec, axes: list[int], result: TensorSpec) -> list[int]:
-    """An order in which `axes` merge into one that counts as NumPy does, and `result` is as it is.
-
-    Indices must be written where they belong, since cuDNN cannot rearrange integers.
-    """
+    """An order in which `axes` merge into one that counts as NumPy does, and `result` stays."""
     kept = [axis for axis in memory_order(result) if axis not in axes]
     orders = [kept[:place] + axes + kept[place:] for place in range(len(kept) + 1)]
     for order in orders:

@@ -26,11 +26,15 @@ def normalise(program: Program, at: Operands, eps: Scalar, is_centred: bool, kep
     if is_centred:
         x = algebra.op("add", x, _mean(algebra, x, shape, at.get("mean")), beta=-1.0)
     variance = _mean(algebra, algebra.op("mul", x, x), shape)
+    scaled(algebra, x, inverse_deviation(algebra, variance, eps, at), at, at["y"])
+
+
+def inverse_deviation(algebra: Algebra, variance: View, eps: Scalar, at: Operands) -> View:
     square = algebra.op("add", variance, algebra.constant(algebra.number("eps", eps)))
-    inv_std = algebra.over_root(algebra.fill(algebra.scratch(shape), 1), square)
+    inv_std = algebra.over_root(algebra.fill(algebra.scratch(square.shape), 1), square)
     if "inv_std" in at:
-        program.copy(inv_std, at["inv_std"])
-    scaled(algebra, x, inv_std, at, at["y"])
+        algebra.program.copy(inv_std, at["inv_std"])
+    return inv_std
 
 
 def scaled(algebra: Algebra, centred: View, inv_std: View, at: Operands, y: View) -> View:

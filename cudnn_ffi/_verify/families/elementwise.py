@@ -72,6 +72,7 @@ def activation(case: Case) -> None:
 
 
 def prelu(case: Case) -> None:
+    case.seldom_compile()
     x = case.normal(case.shape(case.between(0, 5)))
     wide = case.pick(case.dtype, compute_dtype(case.dtype))
     weight = case.normal(case.pick((1,), x.shape[1:2] or (1,)), dtype=wide)
@@ -155,6 +156,10 @@ def reduce(case: Case) -> None:
     op = case.pick("sum", "mean", "min", "max", "absmax", "norm1", "norm2", "prod", "prod_nonzero")
     is_product = op.startswith("prod")
     x = case.normal(case.shape(case.between(1, 6), 100 if is_product else 20_000))
+    if not is_product and case.aside.random() < 0.15:  # large ones are shortened by pooling
+        shape, length = list(x.shape), case.between(66_000, 150_000)
+        shape[case.between(0, len(shape) - 1)] *= -(-length // x.data.size)
+        x = case.normal(shape)
     if is_product:
         x = case.tensor(np.exp(x.data / 8) * (case.rng.random(x.shape) > 0.02))
     axes = tuple(a for a in range(len(x.shape)) if case.chance(0.5)) or (0,)

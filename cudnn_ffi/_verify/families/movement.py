@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -100,9 +101,12 @@ def resized(x: Tensor, size: tuple[int, ...], mode: str, align_corners: bool = F
 
 
 def _images_and_size(case: Case) -> tuple[Tensor, tuple[int, ...]]:
+    case.seldom_compile()
     spatial = case.shape(case.between(1, 3), 200)
     x = case.normal((case.size(3), case.size(17), *spatial))
-    return x, case.pick(case.shape(len(spatial), 300), tuple(n * case.pick(1, 2) for n in spatial))
+    multiples = tuple(n * case.pick(1, 2) for n in spatial)
+    divisors = tuple(math.gcd(n, case.pick(1, 4, 12)) for n in spatial)
+    return x, case.pick(case.shape(len(spatial), 300), multiples, divisors)
 
 
 def resize(case: Case) -> None:

@@ -147,6 +147,7 @@ def grouped(
 
 
 def group_norm(case: Case) -> None:
+    case.seldom_compile()
     is_instance, groups = case.chance(0.3), case.size(9)
     channels, wide = groups * (1 if is_instance else case.size(9)), compute_dtype(case.dtype)
     x = case.normal((case.size(4), channels, *case.shape(case.between(0, 3), 300)))
