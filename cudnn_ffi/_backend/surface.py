@@ -20,7 +20,10 @@ _GENERIC = {*_CORES, "operation_pointwise", "operation_reduction"}
 
 
 def broadcasts(full: Shape, *, narrow: bool = False) -> set[Shape]:
-    """The shapes that may be broadcast to matrices or images. `narrow` is the oldest surface."""
+    """The shapes that may be broadcast to matrices or images.
+
+    `narrow` is the oldest surface, and that of every release where there is no product.
+    """
     if len(full) == 3:
         kept = set(itertools.product((0, 1), repeat=3))
         if narrow:
@@ -51,7 +54,9 @@ def objection(graph: Description, *, narrow: bool = False) -> str | None:
         has_whole_vectors = all(value.spec.shape[1] % _VECTOR == 0 for value in factors)
         return _misfit_beside(graph, "resample_fwd") if has_whole_vectors else "odd channels"
     written = set(map(_result, graph.nodes))
-    reasons = (_misfit(node, written, narrow) for node in graph.nodes if node not in cores)
+    reasons = (
+        _misfit(node, written, narrow or not cores) for node in graph.nodes if node not in cores
+    )
     return next(filter(None, reasons), None)
 
 

@@ -51,7 +51,7 @@ def on_host(scalar: Scalar) -> Factor:
 
 def _transposes(source: View, target: View) -> bool:
     """Whether it turns whole images: only then is cuDNN's copy faster than our kernel's."""
-    is_image = source.dtype == target.dtype in FLOATS and 3 <= source.spec.ndim <= 5
+    is_image = {source.dtype, target.dtype} <= {*FLOATS} and 3 <= source.spec.ndim <= 5
     return is_image and {source.spec.layout, target.spec.layout} == {"NCHW", "NHWC"}
 
 

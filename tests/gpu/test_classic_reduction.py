@@ -131,12 +131,11 @@ def test_views_and_the_mean_of_nothing():
     assert np.isnan(cudnn.reduce(to_device(np.ones((2, 0))), "mean", 1).get()).all()
 
 
-def test_indices_go_to_any_array_without_gaps():
+@pytest.mark.parametrize("step", [1, 2])
+def test_indices_go_to_any_array(step):
     x = random((3, 4, 5))
-    y, indices = to_device(x[0]), torch.zeros(5, 8, dtype=torch.int32, device="cuda")
-    with pytest.raises(ValueError, match=r"out \(indices\) must have no gaps"):
-        cudnn.reduce(to_device(x), "max", 0, indices=True, out=(y, indices.T[::2]))
-    transposed = indices.view(-1)[1:21].view(5, 4).T
+    y, indices = to_device(x[0]), torch.zeros(41, dtype=torch.int32, device="cuda")
+    transposed = indices[1::step][:20].view(5, 4).T
     cudnn.reduce(to_device(x), "max", 0, indices=True, out=(y, transposed))
     assert_close(y, x.max(0), "float64")
     assert_close(transposed, x.argmax(0), "float64")

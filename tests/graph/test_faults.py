@@ -69,9 +69,14 @@ def test_an_undocumented_broadcast_is_made_first(h100, shape):
     plan = Case([X, W, image(*shape)], lambda g, x, w, t: t + g.conv(x, w, padding=1)).plan(
         device=h100
     )
-    assert "cudnnOpTensor" in plan.engine and plan.fused
+    assert "move" in plan.engine and plan.fused
     addition = graph_of(plan).nodes[-1].attributes
     assert addition["xdesc"].spec.shape == addition["bdesc"].spec.shape == (2, 8, 8, 12)
+
+
+def test_a_formula_broadcasts_nothing_along_its_batch_alone(h100):
+    plan = cudnn.prelu.plan(single(8, 64, 128, 128), single(64), device=h100)
+    assert [value.spec.shape for value in graph_of(plan).values if value.place][1] == (8, 64, 1)
 
 
 def test_an_addend_with_gaps_is_copied(h100):

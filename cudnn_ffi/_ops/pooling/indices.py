@@ -25,7 +25,7 @@ def find_maxima(program: Program, pooling: Pooling, x: View, indices: View) -> N
         program.scratch_like(like(x.spec, indices.shape, dtype)).unsqueeze(0)
         for dtype in (x.dtype, "int32")
     )
-    reduce_into(program, "max", windows, peaks, winners)
+    reduce_into(program, "max", windows, peaks, winners, has_winners=True)
 
     # A place is that of the window's corner plus that of the winner in it. float64 adds exactly.
     algebra = Algebra(program, like(winners.spec, dtype="float64"))

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._backend.faults import LONGEST_ROW
+from cudnn_ffi._backend.surface import broadcasts
+from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.pointwise.modes import in_backend
 from cudnn_ffi._ops.separate.formulas import (
     DEFINITIONS,
@@ -17,10 +20,11 @@ from cudnn_ffi._ops.separate.formulas import (
     gelu_tanh_backward,
     worked_out,
 )
+from cudnn_ffi._planning.moving import spread
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._planning.staging import MOST_ROWS, packed
 from cudnn_ffi._tensors.pieces import is_small, merged
-from cudnn_ffi._tensors.spec import memory_order
+from cudnn_ffi._tensors.spec import TensorSpec, memory_order
 from cudnn_ffi._tensors.view import View
 
 Mode = str | Callable[..., Formula]
@@ -134,6 +138,7 @@ def run_formula(
     groups = ([each.permute(order) for each in group] for group in (inputs, results))
     with program.temporaries(), packed(program, *groups) as operands:
         views = _as_matrices(merged(*operands))
+        views = [_broadcastable(program, each, views[0].shape) for each in views]
         compute = partial(_node, program, graph)
         found = formula(*(Formula(compute, graph.tensor(each)) for each in views[: len(inputs)]))
         for each, result in zip(found, views[len(inputs) :], strict=True):
@@ -150,3 +155,10 @@ def _as_matrices(views: list[View]) -> list[View]:
     if len(matrix) > 2 or batch > MOST_ROWS or not is_small(*views):
         unsupported("the operands of a formula are no batch of matrices")
     return [each.with_rank(3).tidy() for each in views]
+
+
+def _broadcastable(program: Program, operand: View, full: Shape) -> View:
+    """Itself, or the smallest copy that an engine broadcasts well: "undocumented_fusion"."""
+    shapes = broadcasts(full, narrow=True)
+    fitting = (each for each in shapes if all(map(operator.ge, each, operand.shape)))
+    return spread(program, operand, TensorSpec(min(sorted(fitting), key=math.prod), operand.dtype))

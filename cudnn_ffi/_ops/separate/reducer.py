@@ -37,8 +37,12 @@ def reduce_into(
     indices: View | None = None,
     *,
     factor: Factor = 1.0,
+    has_winners: bool = False,
 ) -> View:
-    """factor * op over the axes where `y` has size 1. `indices` is shaped like `y`."""
+    """factor * op over the axes where `y` has size 1. `indices` is shaped like `y`.
+
+    With `has_winners`, each result has an element that is not the losing infinity.
+    """
     axes = [axis for axis in range(x.spec.ndim) if y.shape[axis] < x.shape[axis]]
     order = list(memory_order(x.spec))
     if indices or len(merged(x, y)[0].shape) >= MAX_RANK:
@@ -47,9 +51,9 @@ def reduce_into(
     with packed(program, [x.permute(order)], results, widen=BFLOAT16) as operands:
         if not axes:
             _reduce_single(program, op, factor, *operands)
-        elif indices:
+        elif indices and not has_winners:
             _select(program, op, *merged(*operands))
-        elif y.spec.size == 1:
+        elif indices or y.spec.size == 1:
             _call(program, op, factor, *merged(*operands))
         else:
             _reduce_in_stages(program, op, factor, *merged(*operands))

@@ -159,7 +159,7 @@ def reduce(case: Case) -> None:
     if not is_product and case.aside.random() < 0.15:  # large ones are shortened by pooling
         shape, length = list(x.shape), case.between(66_000, 150_000)
         shape[case.between(0, len(shape) - 1)] *= -(-length // x.data.size)
-        x = case.normal(shape)
+        x = case.normal(shape, 1 / 4 if op == "norm1" else 1)  # which float16 must hold
     if is_product:
         x = case.tensor(np.exp(x.data / 8) * (case.rng.random(x.shape) > 0.02))
     axes = tuple(a for a in range(len(x.shape)) if case.chance(0.5)) or (0,)
