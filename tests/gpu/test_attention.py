@@ -141,7 +141,7 @@ def test_views_of_one_projection_need_no_copy():
     dy = torch.empty_like(y).copy_(torch.tensor(heads.dy))
     backward = plan.backward()
     heads.check_gradients(backward(dy, q, k, v, y, logsumexp))
-    assert "Transform" not in plan.engine + backward.engine
+    assert not {"move", "cudnnTransformTensor"} & {*f"{plan.engine} {backward.engine}".split()}
 
 
 def test_gradients_fill_one_packed_array_past_the_lengths():

@@ -84,7 +84,7 @@ def test_an_addend_with_gaps_is_copied(h100):
     plan = Case([half(2, 8, 16), half(2, 16, 32), addend], lambda g, a, b, c: a @ b + c).plan(
         device=h100
     )
-    assert plan.engine.startswith("graph: cudnnTransformTensor + engine")
+    assert plan.engine.startswith("graph: move + engine")
 
 
 def test_a_convolution_of_views_is_copied(h100):

@@ -79,7 +79,7 @@ def test_each_stream_has_a_workspace_that_holds_what_the_plan_needs(gpu, api):
         x = gpu.array(TensorSpec((batch, *X[1:]), "float32", strides=(200, 60, 10, 2)))
         plan = cudnn.conv.plan(x, w, api=api)
         copy, convolution = gpu.launches(plan, x, w, stream=stream)
-        used[stream] = staged = copy.addresses[1]
+        used[stream] = staged = copy.addresses[0]
         (read, _, _), workspace = arrays_and_workspace(convolution)
         assert read == staged and staged + 4 * x.spec.size <= workspace
         assert gpu.driver.allocations[staged] >= plan.workspace_size > workspace - staged
