@@ -53,6 +53,13 @@ def _has_shared_factor(offer: Offer) -> bool:
     return len(factors) == 2 and factors[0].spec.shape[:-2] != factors[1].spec.shape[:-2]
 
 
+def _has_one_column(offer: Offer) -> bool:
+    graph = offer.graph
+    products: list[Any] = [n.attributes["cdesc"] for n in graph.nodes if "cdesc" in n.attributes]
+    is_meant = offer.is_compiled and (len(graph.nodes) > 1 or offer.engine == 2)
+    return is_meant and [value.spec.shape[-1] for value in products] == [1]
+
+
 def _selects_a_constant(offer: Offer) -> bool:
     selections = (node.attributes for node in offer.graph.nodes if "tdesc" in node.attributes)
     operands: list[Any] = [each[name] for each in selections for name in ("xdesc", "bdesc")]
@@ -87,6 +94,12 @@ FAULTS = {
         "Garbage on 8.7.0 and 8.9.7",
         before=(9,),
         rules_out=lambda offer: offer.is_compiled and surface.objection(offer.graph, narrow=True),
+    ),
+    "broadcast_formula": Fault(
+        "Pointwise nodes alone on matrices, with an operand that is broadcast along their rows",
+        _SEPARATE,
+        "Wrong values on 8.9.7",
+        before=(9,),
     ),
     "graph_views": Fault(
         "A convolution, pooling or product in a graph, on arrays with gaps or of mixed layouts",
@@ -192,6 +205,13 @@ FAULTS = {
         "It reads past that factor on 9.14",
         rules_out=lambda offer: not offer.is_compiled and _has_shared_factor(offer),
     ),
+    "one_column": Fault(
+        "A matrix product with one column, on a compiled engine that fuses it, or on engine 2",
+        _PASSED_OVER,
+        "It never finishes on 8.9.7",
+        before=(9, 19),
+        rules_out=_has_one_column,
+    ),
     "matmul_rounds": Fault(
         "Matrix products of float32",
         "A 1x1 convolution, unless `allow_tf32=True`",
@@ -241,6 +261,11 @@ FAULTS = {
         "Wrong with a 2x2 filter, stride 2 and padding 2",
         rules_out=engines(_FILTER, 70),
         **_ONLY_9_19,
+    ),
+    "narrow_filter_gradient": Fault(
+        "A float32 weight gradient of 16-bit data",
+        "It runs on float32 copies",
+        "Every engine rounds it to float16 on 8.7.0; 8.9.7 and 9.19 have none",
     ),
     "grouped_filter": Fault(
         "A weight gradient with groups of several channels",

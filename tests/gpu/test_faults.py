@@ -435,6 +435,15 @@ def test_comparisons_and_selection_of_non_finite_numbers():
             np.testing.assert_array_equal(result.get(), values)
 
 
+@pytest.mark.parametrize("inner", [16, 17])
+def test_a_fused_product_with_one_column_finishes(inner):
+    case = checked("float16", engines=3)
+    a, b, bias = case.normal((100, inner)), case.normal((inner, 1)), case.normal((1,))
+    graph = graph_of(lambda g, a, b, bias: cudnn.scale(cudnn.matmul(a, b, bias), 0.25))
+    case.check(graph, {"a": a, "b": b, "bias": bias}, {"y": (a @ b + bias) * 0.25})
+    case.check(cudnn.matmul, {"a": a, "b": b}, {"y": a @ b})
+
+
 def test_the_legacy_api_uses_no_graph_engine():
     case = checked("float32", api="legacy")
     x, w, y = layer(case, (2, 8, 6, 6), (8, 8, 3, 3))

@@ -89,6 +89,7 @@ def test_a_long_sum_of_float16_fits_in_float32():
     assert cudnn.reduce(ones, "sum", out_dtype="float32").get() == 131_072
 
 
+@pytest.mark.needs("bfloat16")
 def test_a_float32_grid_leaves_a_large_bfloat16_image_as_it_is():
     values, theta = random((1, 1, 256, 256), "bfloat16"), np.eye(2, 3, dtype="float32")[None]
     grid = cudnn.affine_grid(cudnn.to_device(theta), 256)

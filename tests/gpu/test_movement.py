@@ -14,7 +14,11 @@ LAYOUTS = ["NCHW", "NHWC"]
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
-    "kind", ["cast", "concatenate", "take", "pad", "resize", "adaptive_avg_pool"]
+    "kind",
+    [
+        pytest.param("cast", marks=pytest.mark.needs("bfloat16")),  # among the types that it draws
+        *("concatenate", "take", "pad", "resize", "adaptive_avg_pool"),
+    ],
 )
 def test_views_between_guard_bands(kind, dtype):
     case = checked(dtype, "views")

@@ -74,6 +74,12 @@ def test_an_undocumented_broadcast_is_made_first(h100, shape):
     assert addition["xdesc"].spec.shape == addition["bdesc"].spec.shape == (2, 8, 8, 12)
 
 
+def test_old_releases_compile_no_fused_column(h100):
+    old = {"library": cudnn.load().restricted("9.14"), "device": h100}
+    plan = cudnn.matmul.plan(half(96, 16), half(16, 1), half(1), activation="tanh", **old)
+    assert not (plan.fused and plan._executable.is_compiled)
+
+
 def test_a_formula_broadcasts_nothing_along_its_batch_alone(h100):
     plan = cudnn.prelu.plan(single(8, 64, 128, 128), single(64), device=h100)
     assert [value.spec.shape for value in graph_of(plan).values if value.place][1] == (8, 64, 1)

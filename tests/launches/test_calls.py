@@ -189,3 +189,9 @@ def test_without_the_legacy_api_only_graphs_run(gpu):
     assert gpu.launches(cudnn.conv, x, w, library=jit)[0].function == "cudnnBackendExecute"
     with pytest.raises(cudnn.FeatureUnavailableError, match="legacy_api"):
         cudnn.softmax(x, library=jit)
+
+
+def test_cudnn_8_compiles_no_formula(gpu):
+    specs = TensorSpec((8, 64, 128, 128), "float32"), TensorSpec(64, "float32")
+    assert cudnn.prelu.plan(*specs).api == "graph"
+    assert cudnn.prelu.plan(*specs, library=cudnn.load().restricted("8.9.7")).api == "legacy"

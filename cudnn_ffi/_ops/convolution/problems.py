@@ -258,8 +258,8 @@ class ConvBackwardResidual(Problem, name="conv_backward_residual"):
 def _each_method(lower: Callable[[Method, Program], None], is_wide: bool = False) -> list[Route]:
     graph = partial(lower, methods.in_graph)
     routes = [Route("graph", graph), *(Route("legacy", partial(lower, m)) for m in methods.LEGACY)]
-    if is_wide:  # only some graph engines give another type than they read
-        routes[1:] = [route._replace(lower=on_exact_copies(route.lower)) for route in routes]
+    if is_wide:  # the fault "narrow_filter_gradient"
+        routes = [route._replace(lower=on_exact_copies(route.lower)) for route in routes]
     return [*routes, plain_route(partial(lower, methods.in_plainest))]
 
 

@@ -134,6 +134,7 @@ def run_formula(
 ) -> None:
     """One engine. All have one rank. Any input that is only a second operand may broadcast."""
     program.library.require("runtime_fusion")
+    program.avoid("broadcast_formula")
     order, graph = memory_order(results[0].spec), Description()
     groups = ([each.permute(order) for each in group] for group in (inputs, results))
     with program.temporaries(), packed(program, *groups) as operands:
