@@ -98,8 +98,8 @@ FAULTS = {
     "broadcast_formula": Fault(
         "Pointwise nodes alone on matrices, with an operand that is broadcast along their rows",
         _SEPARATE,
-        "Wrong values on 8.9.7",
-        before=(9,),
+        "Wrong values on 8.9.7 and 9.1.0",
+        before=(9, 10, 2),
     ),
     "graph_views": Fault(
         "A convolution, pooling or product in a graph, on arrays with gaps or of mixed layouts",
@@ -361,8 +361,14 @@ FAULTS = {
             and (offer.is_compiled or offer.engine == 73)
         ),
     ),
+    "dilated_heuristics": Fault(
+        "The same, with a stride over 2",
+        'The plainest algorithm, in float32; `api="graph"` is refused',
+        "Asking for its engines ends the process on 9.8.0, 9.10.2 and 9.14",
+        before=(9, 19),
+    ),
     "dilated_legacy_gradient": Fault(
-        "The same by the legacy API, whose algorithms may pick those engines",
+        "A strided and dilated data gradient by the legacy API, which may pick those engines",
         "The plainest algorithm, in float32",
         "It never finishes in float16 with stride 4 and dilation 2, on 9.1.0 and 9.14",
         since=(8,),

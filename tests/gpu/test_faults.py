@@ -444,6 +444,16 @@ def test_a_fused_product_with_one_column_finishes(inner):
     case.check(cudnn.matmul, {"a": a, "b": b}, {"y": a @ b})
 
 
+def test_a_dilated_gradient_with_a_long_stride_leaves_the_process_alive():
+    case = checked("float32", "NHWC")
+    geometry = {"stride": [4] * 3, "padding": [(0, 0)] * 3, "dilation": [2] * 3, "groups": 1}
+    x, w = case.normal((2, 32, 5, 33, 5)), case.normal((16, 32, 3, 3, 3), 1 / 4)
+    y = convolved(x, w, **geometry)
+    (dx,) = gradients([(y, dy := case.normal(y.shape))], x)
+    arguments = {"dy": dy, "w": w, "x_shape": x.shape, **geometry}
+    case.check(cudnn.conv_backward_data, arguments, {"dx": dx})
+
+
 def test_the_legacy_api_uses_no_graph_engine():
     case = checked("float32", api="legacy")
     x, w, y = layer(case, (2, 8, 6, 6), (8, 8, 3, 3))

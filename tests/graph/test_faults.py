@@ -80,6 +80,15 @@ def test_old_releases_compile_no_fused_column(h100):
     assert not (plan.fused and plan._executable.is_compiled)
 
 
+def test_old_releases_are_not_asked_about_a_dilated_gradient_with_a_long_stride(h100):
+    arguments = image(1, 8, 2, 2), image(8, 8, 3, 3), (1, 8, 9, 9)
+    keywords = {"stride": 4, "dilation": 2, "device": h100}
+    assert cudnn.conv_backward_data.plan(*arguments, **keywords).api == "graph"
+    with pytest.raises(cudnn.NotSupportedError, match="dilated_heuristics"):
+        old = cudnn.load().restricted("9.14")
+        cudnn.conv_backward_data.plan(*arguments, **keywords, library=old)
+
+
 def test_a_formula_broadcasts_nothing_along_its_batch_alone(h100):
     plan = cudnn.prelu.plan(single(8, 64, 128, 128), single(64), device=h100)
     assert [value.spec.shape for value in graph_of(plan).values if value.place][1] == (8, 64, 1)

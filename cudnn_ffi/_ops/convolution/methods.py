@@ -28,6 +28,8 @@ def in_graph(program: Program, job: Job, layout: str) -> None:
     """The whole job as one graph."""
     if job.accumulate:  # apart, for the fault "ignored_beta"
         return _add_to_result(in_graph, program, job, layout)
+    is_dilated_gradient = job.form == DATA and job.geometry.is_strided_and_dilated
+    program.avoid("dilated_heuristics", is_dilated_gradient and max(job.geometry.stride) > 2)
     graph, result = Description(), job.result
     values = {name: graph.tensor(getattr(job, name)) for name in "xwy" if name != job.result_name}
     convolved = graph.virtual(like(result.spec, dtype=compute_dtype(result.dtype)))
