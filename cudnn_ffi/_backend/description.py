@@ -34,6 +34,7 @@ class Value:
     place: Any = None
     constant: float | Late | None = None  # read from the host
     name: str = ""
+    starts: Value | None = None  # of each item of the batch, in elements, where they are packed
 
     def __str__(self) -> str:
         if self.constant is None or isinstance(self.constant, Late):
@@ -95,8 +96,8 @@ class Description:
             value.spec = TensorSpec(value.spec.shape, dtype, strides=value.spec.strides)
         return value
 
-    def scalar(self, constant: float | Late, rank: int) -> Value:
-        value = self.virtual(TensorSpec((1,) * rank, "float32"))
+    def scalar(self, constant: float | Late, rank: int, dtype: str = "float32") -> Value:
+        value = self.virtual(TensorSpec((1,) * rank, dtype))
         value.constant = constant
         return value
 
@@ -230,6 +231,7 @@ class Description:
     def __str__(self) -> str:
         tensors = [
             f"{value}: {value.spec}{'' if value.place else ' (virtual)'}"
+            + (f" from {value.starts}" if value.starts else "")
             for value in self.values
             if value.constant is None
         ]

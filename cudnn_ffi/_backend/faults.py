@@ -475,6 +475,47 @@ FAULTS = {
         "Reported: cudnn-frontend refuses it",
         before=(9, 10),
     ),
+    "attention_early_variants": Fault(
+        'Attention with a window, `causal="bottom_right"`, `softcap`, `alibi` or packed sequences',
+        _SEPARATE,
+        "Reported: cudnn-frontend refuses many of them, by release",
+        before=(9, 10, 2),
+    ),
+    "attention_last_corner": Fault(
+        '`causal="bottom_right"` with a bias, a mask, `alibi` or dropout',
+        _SEPARATE,
+        "Reported: cudnn-frontend refuses it",
+    ),
+    "attention_more_queries": Fault(
+        'More queries than keys, with a window or `causal="bottom_right"`',
+        _SEPARATE,
+        "Reported: cudnn-frontend refuses it without lengths",
+    ),
+    "attention_open_window": Fault(
+        "A window with no right bound, over more than 1024 keys",
+        _SEPARATE,
+        "Reported wrong: cudnn-frontend refuses it",
+        since=(9, 14),
+        before=(9, 14, 1),
+    ),
+    "attention_no_sinks": Fault(
+        "Attention with sinks; on later releases too, if it has one query",
+        "The results are scaled for them afterwards",
+        "Reported: cudnn-frontend has them from 9.13",
+        before=(9, 13),
+    ),
+    "attention_no_pages": Fault(
+        "Attention on pages; on later releases too, if their size is no power of two",
+        "They are gathered first",
+        "Reported: cudnn-frontend has them from 9.5, and with any head size from 9.10",
+        before=(9, 10, 2),
+    ),
+    "attention_packed_sm8": Fault(
+        "Attention on packed sequences",
+        _SEPARATE,
+        "Reported: cudnn-frontend refuses it before 9.18.1, and its packed `logsumexp` after",
+        gpus=(80, 89),
+    ),
     "attention_wide_heads_sm8": Fault(
         "Attention with a head size over 128",
         _SEPARATE,

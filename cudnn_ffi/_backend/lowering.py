@@ -12,8 +12,9 @@ def lower(description: Description, target: Target) -> BackendDescriptor:
     library = target.library
     for dtype in {value.spec.dtype for value in description.values}:
         require_dtype(library, dtype)
-    tensors = {
-        value: finalized(
+    tensors: dict[Value, BackendDescriptor] = {}
+    for value in description.values:
+        tensors[value] = finalized(
             library,
             "tensor",
             unique_id=value.uid,
@@ -23,9 +24,8 @@ def lower(description: Description, target: Target) -> BackendDescriptor:
             byte_alignment=value.spec.alignment,
             is_virtual=value.place is None and value.constant is None,
             is_by_value=True if value.constant is not None else None,
+            ragged_offset_desc=value.starts and tensors[value.starts],
         )
-        for value in description.values
-    }
 
     def lowered(item: object) -> object:
         if isinstance(item, Value):

@@ -13,9 +13,9 @@ from cudnn_ffi._loader import Library
 from cudnn_ffi._tensors.spec import TensorSpec
 
 
-def checked_probability(probability: object) -> float:
-    if not 0 <= (value := real("probability", probability)) <= 1:
-        raise ValueError(f"probability must be between 0 and 1, not {probability}")
+def checked_probability(probability: object, name: str = "probability") -> float:
+    if not 0 <= (value := real(name, probability)) <= 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {probability}")
     return value
 
 

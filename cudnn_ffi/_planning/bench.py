@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 
+import numpy as np
+
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.guarded import Guarded
 from cudnn_ffi._cuda.memory import Memory
 from cudnn_ffi._cuda.streams import Event
 from cudnn_ffi._planning.executable import Executable, Launches
 from cudnn_ffi._tensors.dtypes import FLOATS
-from cudnn_ffi._tensors.spec import FULL_ALIGNMENT
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, as_stored
 
 _SMALL_NUMBER_BYTE = 0x3C  # repeated, it is between 0 and 1.1 in every float type
 _BALLAST_BYTES = 64 << 20
@@ -44,8 +46,9 @@ class Bench:
             byte = _SMALL_NUMBER_BYTE if spec.dtype in FLOATS else 0
             pointers[name] = self._buffer(name, spec.nbytes + shift, byte).pointer + shift
             if name in counts and spec.size:
-                words, stream = spec.nbytes // 4, self._stream.handle
-                driver.call("cuMemsetD32Async", pointers[name], counts[name], words, stream)
+                self._memory[name].fill(
+                    np.r_[np.zeros(shift // 4, "int32"), as_stored(counts[name], spec)]
+                )
         workspace = self._buffer("<workspace>", executable.workspace_size)
         launches = executable.bind(pointers, workspace, self._stream.handle)
         launches.assign(executable.request.problem.typical_values())

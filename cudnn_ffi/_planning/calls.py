@@ -188,9 +188,11 @@ class GraphCall(Call):
         self._places = [
             (i, v.place.buffer, v.place.offset) for i, v in enumerate(values) if v.place
         ]
-        self._scalars = [
-            (i, v.constant) for i, v in enumerate(values) if not v.place
-        ]  # on the host
+        self._scalars = [  # on the host
+            (i, ffi.typeof("int *" if v.spec.dtype == "int32" else "float *"), v.constant)
+            for i, v in enumerate(values)
+            if not v.place
+        ]
         self._uids = (
             *(c.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, c.CUDNN_TYPE_INT64, len(values)),
             ffi.new("int64_t[]", [value.uid for value in values]),
@@ -207,8 +209,8 @@ class GraphCall(Call):
         cells, slots = [], []
         for index, buffer, offset in self._places:
             data[index] = addresses[buffer] + offset
-        for index, scalar in self._scalars:
-            cells.append(cell := ffi.new("float *", 0 if isinstance(scalar, Late) else scalar))
+        for index, ctype, scalar in self._scalars:
+            cells.append(cell := ffi.new(ctype, 0 if isinstance(scalar, Late) else scalar))
             data[index] = int(ffi.cast("uintptr_t", cell))
             if isinstance(scalar, Late):
                 slots.append((cell, 0, scalar.read))

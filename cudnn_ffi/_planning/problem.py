@@ -122,8 +122,8 @@ class Problem:
         """Whether results are added to what `out` holds."""
         return False
 
-    def typical_counts(self) -> dict[str, int]:
-        """What to fill int32 inputs with, so that a trial run does a real one's work."""
+    def typical_counts(self) -> dict[str, Any]:
+        """A number or an array for each int32 input, so that a trial run does a real one's work."""
         return {}
 
     def noise(self, name: str, normal: Floats) -> Floats:

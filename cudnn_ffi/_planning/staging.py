@@ -70,7 +70,7 @@ def staged(
     return packed(program, operands(inputs), operands(outputs), **form)
 
 
-def _has_aligned_rows(spec: TensorSpec) -> bool:
+def has_aligned_rows(spec: TensorSpec) -> bool:
     *outer, last = (stride * spec.itemsize for stride in spec.strides)
     return last == spec.itemsize and not any(n % FULL_ALIGNMENT for n in (spec.alignment, *outer))
 
@@ -88,8 +88,3 @@ class Staging(contextlib.ExitStack):
         if name in program.outputs:
             return self.enter_context(program.dense_result(operand)).reshape(*shape)
         return program.dense(operand).reshape(*shape)
-
-    def rows(self, name: str) -> View:
-        """An input or output whose last axis has no gaps and starts at aligned addresses."""
-        operand = self.program[name].tidy()
-        return operand if _has_aligned_rows(operand.spec) else self.dense(name, *operand.shape)

@@ -16,11 +16,12 @@ from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.reserve import RESERVE
 from cudnn_ffi._tensors.dtypes import FLOATS, Floats, decode, encode
-from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, as_stored
 
 # Of an element's size plus the root mean square of all. That of float32 is below what TF32 loses.
 _TOLERANCE = {"float16": 1e-2, "bfloat16": 6e-2, "float32": 3e-4, "float64": 1e-9}
 _LEAST_SCALE = 0.05  # for results that cancel to 0
+_NOTHING = -1e20  # below it, the logsumexp of no scores, which each engine has its own way
 _OUTLIERS = 1e-5  # a last bit may tip a comparison
 _PERIOD = 262_139  # noise repeats after about this many elements
 _WINDOWS, _WINDOW = 32, 1 << 17  # a longer result is compared in windows, spread evenly
@@ -99,9 +100,9 @@ class Trial:
             if spec.dtype in FLOATS:
                 noise[name] = encode(problem.noise(name, rng.standard_normal(size)), spec.dtype)
             elif spec.dtype == "bool":
-                noise[name] = rng.random(size) < 0.5
+                noise[name] = problem.noise(name, rng.standard_normal(size)) > 0
             elif name in counts:
-                noise[name] = np.full(size, counts[name], spec.dtype)
+                noise[name] = as_stored(counts[name], spec)
         return noise
 
     def _check_room(self, executable: Executable) -> None:
@@ -154,6 +155,7 @@ def _sample(array: Guarded, spec: TensorSpec) -> Floats:
 
 
 def _count_differences(result: Floats, expected: Floats, tolerance: float) -> int:
+    expected = np.where(np.isfinite(expected) & (expected < _NOTHING), np.nan, expected)
     finite = expected[np.isfinite(expected)]
     scale = np.hypot(np.linalg.norm(finite) / max(finite.size, 1) ** 0.5, _LEAST_SCALE)
     agrees = np.isclose(result, expected, tolerance, tolerance * scale)

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
 
+import numpy as np
+import numpy.typing as npt
+
 from cudnn_ffi._arguments import Ints, choice, integer, integers
 from cudnn_ffi._tensors.dtypes import DATA_TYPES, dtype_name
 
@@ -169,6 +172,14 @@ def like(spec: TensorSpec, shape: Sequence[int] | None = None, dtype: str = "") 
     """A fresh tensor without gaps, of the same rank as `spec` and with its axes in that order."""
     shape = spec.shape if shape is None else shape
     return TensorSpec(shape, dtype or spec.dtype, strides=dense_strides(shape, memory_order(spec)))
+
+
+def as_stored(values: npt.ArrayLike, spec: TensorSpec) -> npt.NDArray[Any]:
+    """The memory of such a tensor, with zeros in its gaps."""
+    memory = np.zeros(spec.nbytes // spec.itemsize, spec.dtype)
+    strides = [stride * spec.itemsize for stride in spec.strides]
+    np.ndarray(spec.shape, spec.dtype, memory.data, 0, strides)[...] = values
+    return memory
 
 
 class Stored(NamedTuple):

@@ -235,10 +235,17 @@ def _node(library, shadow, places, seen):
         given = {name.removeprefix("tensor_"): values for name, values in shadow.attributes.items()}
         (uid,), (dtype,) = given["unique_id"], given["data_type"]
         if "is_by_value" in given:
-            return [f"{library.ffi.cast('float *', places[uid])[0]:.7g}"]
+            cell = library.ffi.cast("int *" if dtype == "data_int32" else "float *", places[uid])
+            return [f"{cell[0]:.7g}"]
         name = f"t{uid}" if given["is_virtual"][0] else Address(places[uid])
         is_new, _ = uid not in seen, seen.add(uid)
-        return [name, f":{_tensor(dtype, given['dimensions'], given['strides'])}" * is_new]
+        starts = [
+            [" from ", _node(library, n, places, seen)] for n in given.get("ragged_offset_desc", ())
+        ]
+        return [
+            name,
+            [f":{_tensor(dtype, given['dimensions'], given['strides'])}", starts] * is_new,
+        ]
     stem = f"(operation_)?({shadow.kind}|convolution_bwd_(data|filter)|norm_[fb]wd)_"
     parts = []
     for name, values in shadow.attributes.items():

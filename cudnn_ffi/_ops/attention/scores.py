@@ -1,160 +1,224 @@
-"""Attention by its definition: legacy products and a softmax on float32, a few heads at a time."""
+"""Attention by its definition: legacy products and a softmax in float32, a few rows at a time."""
 
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cudnn_ffi import enums
-from cudnn_ffi._descriptors.arithmetic import NumbersFirstDescriptor
+from cudnn_ffi._ops.attention import randomness
+from cudnn_ffi._ops.attention.batches import Batch, Operands
+from cudnn_ffi._ops.attention.settings import Settings
+from cudnn_ffi._ops.attention.sinks import (
+    FAR,
+    add_sinks,
+    bounded,
+    float_algebra,
+    of_heads,
+    sinks_gradient,
+)
 from cudnn_ffi._ops.convolution.methods import in_plainest
 from cudnn_ffi._ops.matmul.product import multiply
-from cudnn_ffi._ops.separate.algebra import Algebra
+from cudnn_ffi._ops.normalization.softmax import run_softmax
+from cudnn_ffi._ops.separate.activations import formula_step
 from cudnn_ffi._ops.separate.reducer import reduce_into
 from cudnn_ffi._planning.moving import move
-from cudnn_ffi._planning.program import Program, unsupported
-from cudnn_ffi._tensors.variables import Scalar
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.staging import packed
+from cudnn_ffi._tensors.dtypes import HALVES
 from cudnn_ffi._tensors.view import View
 
-_SCORES_AT_ONCE = 2**26
-_MOST_SCORES = 2**30  # of one head
-_FAR = 1e25  # times a distance of up to 2**23, it hides a score and stays finite
+SCORES_AT_ONCE = 2**25
 
 
-class Scores:
-    """Works on a program whose 16-bit arrays are `widened`."""
+def by_separate_calls(problem: Settings, program: Program) -> None:
+    batch = Batch(program, problem)
+    with batch.padded() as at:
+        at |= {n: program[n].with_rank(4) for n in ("bias", "dbias") if n in program.specs}
+        names = sorted(at, key=program.outputs.__contains__)
+        inputs, outputs = (
+            [at[n] for n in names if (n in program.outputs) == is_] for is_ in (0, 1)
+        )
+        with packed(program, inputs, outputs, widen=HALVES) as wide:
+            scores = _Scores(program, problem, batch, dict(zip(names, wide, strict=True)))
+            scores.backward() if "dy" in at else scores.forward()
 
-    def __init__(self, program: Program, scale: Scalar, causal: bool) -> None:
-        self._program = program
-        q, k = program["q"], program["k"]
-        self._algebra = algebra = Algebra(program, q.spec)
-        self._scale = algebra.number("scale", scale)
-        self._shape = batch, _, queries, keys = (*q.shape[:3], k.shape[2])
-        if queries * keys > _MOST_SCORES:
-            unsupported("separate calls take up to 2**30 scores for one head")
-        self._k, self._v = self._for_each_head("k"), self._for_each_head("v")
-        self._addends = [algebra["bias"]] if "bias" in program.specs else []
-        self._live: list[View] = []  # factors that are 0 for a query with nothing to see
-        zero, one = algebra.constant(0), algebra.constant(1)
-        if causal:
-            ahead = algebra.op("add", self._index(2, 0), self._index(3, 0), beta=-1.0)
-            self._addends.append(algebra.op("min", ahead, zero, alpha=_FAR, out=ahead))
-        for name, axis in (("q_lengths", 2), ("kv_lengths", 3)):
-            if given := program.get(name):
-                lengths = program.copy(given.unsqueeze(1, 3), algebra.scratch((batch, 1, 1, 1)))
-                room = algebra.op("add", lengths, self._index(axis, axis - 2), beta=-1.0)
-                if axis == 3:
-                    self._addends.append(algebra.op("min", room, zero, alpha=_FAR))
-                left = algebra.op("max", room if axis == 2 else lengths, zero)
-                self._live.append(algebra.op("min", left, one))
+
+class _Part:
+    """Some sequences, heads and queries."""
+
+    def __init__(self, start: Sequence[int], counts: Sequence[int]) -> None:
+        self.start, self._counts = start, counts
+
+    def of(self, whole: View, axes: int = 3) -> View:
+        """Along the first `axes`. One of size 1 serves all."""
+        start = [at if n > 1 else 0 for at, n in zip(self.start, whole.shape[:axes], strict=False)]
+        sizes = map(min, self._counts, map(int.__sub__, whole.shape, start))
+        return whole.window((*start, *[0] * (4 - axes)), (*sizes, *whole.shape[axes:]))
+
+
+class _Scores:
+    def __init__(self, program: Program, problem: Settings, batch: Batch, at: Operands) -> None:
+        self._program, self._problem, self._at = program, problem, at
+        self._algebra = algebra = float_algebra(program)
+        self._scale = algebra.number("scale", problem.scale)
+        self._k, self._v = self._for_each_head(at["k"]), self._for_each_head(at["v"])
+        self._state = randomness.separate_state(program) if problem.dropout else None
+        self._zero = algebra.constant(0)
+        self._margins: list[View] = []  # where one is negative, the score is hidden
+        band, (_, _, queries, keys) = problem.visible, problem.sizes
+        if not (band.left is band.right is None and not (problem.has_lengths or problem.alibi)):
+            self._diagonal = program.table(np.arange(queries, dtype="float32").reshape(1, 1, -1, 1))
+            self._keys = program.table(np.arange(keys, dtype="float32").reshape(1, 1, 1, -1))
+        if problem.has_lengths:
+            ends = [batch.lengths(side) for side in ("q", "kv")]
+            ends = [program.copy(each, algebra.scratch(each.shape)) for each in ends]
+            for end, index in zip(ends, (self._diagonal, self._keys), strict=True):
+                self._margins.append(self._less(self._less(end, algebra.constant(1)), index))
+        if band.from_end:
+            shift = (
+                self._less(*ends[::-1]) if problem.has_lengths else algebra.constant(keys - queries)
+            )
+            self._diagonal = algebra.op("add", self._diagonal, shift)
 
     def forward(self) -> None:
-        program, algebra = self._program, self._algebra
-        y, logsumexp = program["y"], program.get("logsumexp")
+        program, algebra, y = self._program, self._algebra, self._at["y"]
+        logsumexp = self._at.get("logsumexp")
+        if self._problem.sinks and not logsumexp:
+            logsumexp = algebra.scratch((*y.shape[:3], 1))
         for part in self._parts():
-            scores = self._scores(part)
-            weights = self._softmax(scores, "ACCURATE")
-            self._multiply(self._cleared(weights, part), part.of(self._v), part.of(y))
-            if logsumexp:
-                out = part.of(logsumexp.unsqueeze(3))
-                peak, log_peak = (
-                    reduce_into(program, "max", each, algebra.scratch(out.shape))
-                    for each in (scores, self._softmax(scores, "LOG"))
-                )
-                total = algebra.op("add", peak, log_peak, beta=-1.0)
-                program.copy(self._cleared(total, part), out)
+            scores, _ = self._scores(part)
+            weights, peak = self._softmax(scores, log=False), None
+            if logsumexp or self._problem.may_hide_rows:
+                peak = self._row_maxima(scores)
+            if peak and self._problem.may_hide_rows:
+                sees = algebra.exceeds(peak, algebra.fill(algebra.scratch(peak.shape), -FAR / 2))
+                algebra.op("mul", weights, sees, out=weights)
+            if self._state:
+                randomness.draw(program, self._state, self._problem.dropout, weights)
+            self._multiply(weights, part.of(self._v, 2), part.of(y))
+            if peak and logsumexp:
+                total = self._less(peak, self._row_maxima(self._softmax(scores, log=True)))
+                program.copy(total, part.of(logsumexp))
+        if logsumexp and self._problem.sinks:
+            add_sinks(program, y, logsumexp)
 
     def backward(self) -> None:
-        program, algebra = self._program, self._algebra
-        dy, logsumexp = program["dy"], program.dense(program["logsumexp"]).unsqueeze(3)
-        if self._live and program.has_fault("attention_absent_statistics"):
-            logsumexp = algebra.op(
-                "min", logsumexp, algebra.constant(_FAR), kind=NumbersFirstDescriptor
-            )
+        program, algebra, at = self._program, self._algebra, self._at
+        dy, logsumexp = at["dy"], at["logsumexp"]
+        if self._problem.sinks:
+            sinks_gradient(program, dy, at["y"], logsumexp)
+        logsumexp = bounded(algebra, logsumexp) if self._problem.may_hide_rows else logsumexp
         overlap = algebra.scratch(logsumexp.shape)
-        reduce_into(program, "sum", algebra.op("mul", dy, program["y"]), overlap)
+        reduce_into(program, "sum", algebra.op("mul", dy, at["y"]), overlap)
         dk, dv = algebra.scratch(self._k.shape), algebra.scratch(self._v.shape)
-        dbias = algebra.fill(algebra["dbias"], 0) if "dbias" in program.specs else None
+        dbias = algebra.fill(at["dbias"], 0) if "dbias" in at else None
         for part in self._parts():
-            scores = self._scores(part)
-            algebra.op("add", scores, part.of(logsumexp), beta=-1.0, out=scores)
-            weights = self._cleared(algebra.exp(scores), part)
-            self._multiply(weights.transposed(), part.of(dy), part.of(dv))
-            dscores = scores
-            self._multiply(part.of(dy), part.of(self._v).transposed(), dscores)
+            scores, capped = self._scores(part)
+            weights = algebra.exp(
+                algebra.op("add", scores, part.of(logsumexp), beta=-1.0, out=scores)
+            )
+            self._multiply(part.of(dy), part.of(self._v, 2).transposed(), dscores := scores)
+            kept = weights
+            if self._state:
+                factors = algebra.fill(algebra.scratch(scores.shape), 1)
+                randomness.draw(program, self._state, self._problem.dropout, factors)
+                algebra.op("mul", dscores, factors, out=dscores)
+                kept = algebra.op("mul", factors, weights, out=factors)
+            self._sum_over_queries(part, kept, dy, dv)
             algebra.op("add", dscores, part.of(overlap), beta=-1.0, out=dscores)
             algebra.op("mul", dscores, weights, out=dscores)
             if dbias:
                 sums = reduce_into(program, "sum", dscores, algebra.scratch(part.of(dbias).shape))
-                program.copy(sums, part.of(dbias), beta=1.0)
+                algebra.op("add", part.of(dbias), sums, out=part.of(dbias))
+            if capped:
+                slope = algebra.op("not", algebra.op("mul", capped, capped, out=capped), out=capped)
+                algebra.op("mul", dscores, slope, out=dscores)
             algebra.scale(dscores, self._scale, dscores)
-            self._multiply(dscores, part.of(self._k), part.of(program["dq"]))
-            self._multiply(dscores.transposed(), part.of(program["q"]), part.of(dk))
-        for name, each_head in (("dk", dk), ("dv", dv)):
-            result = program[name]
+            self._multiply(dscores, part.of(self._k, 2), part.of(at["dq"]))
+            self._sum_over_queries(part, dscores, at["q"], dk)
+        for result, each_head in ((at["dk"], dk), (at["dv"], dv)):
             reduce_into(program, "sum", _grouped(each_head, result), result.unsqueeze(2))
 
     def _parts(self) -> Iterator[_Part]:
-        """Whole sequences where they fit, else runs of heads. They share their scratch memory."""
-        batch, heads, queries, keys = self._shape
-        fitting = max(_SCORES_AT_ONCE // (queries * keys), 1)
-        steps = max(fitting // heads, 1), min(fitting, heads)
-        for first, head in itertools.product(range(0, batch, steps[0]), range(0, heads, steps[1])):
+        """Whole sequences where they fit, else heads, else queries. They share scratch memory."""
+        *outer, keys = self._problem.sizes
+        fitting, counts = SCORES_AT_ONCE // keys, list[int]()
+        for size in reversed(outer):
+            counts.insert(0, min(max(fitting, 1), size))
+            fitting //= size
+        for start in itertools.product(*map(range, (0, 0, 0), outer, counts)):
             with self._program.temporaries():
-                yield _Part((first, head), steps)
+                yield _Part(start, counts)
 
-    def _scores(self, part: _Part) -> View:
-        algebra, q = self._algebra, part.of(self._program["q"])
-        scores = algebra.scratch((*q.shape[:3], self._shape[3]))
-        self._multiply(q, part.of(self._k).transposed(), scores)
+    def _scores(self, part: _Part) -> tuple[View, View | None]:
+        """With those that are hidden at -FAR; and the tanh that capped them, if any."""
+        program, algebra, problem = self._program, self._algebra, self._problem
+        q, capped = part.of(self._at["q"]), None
+        scores = algebra.scratch((*q.shape[:3], problem.sizes.keys))
+        self._multiply(q, part.of(self._k, 2).transposed(), scores)
         algebra.scale(scores, self._scale, scores)
-        for addend in self._addends:
-            algebra.op("add", scores, part.of(addend), out=scores)
-        return scores
+        if cap := problem.softcap:
+            capped = formula_step(algebra, "tanh", algebra.scale(scores, 1 / cap, scores))
+            algebra.scale(capped, cap, scores)
+        with program.temporaries():
+            for addend in self._addends(part):
+                algebra.op("add", scores, addend, out=scores)
+        if problem.bias:  # whose -inf would make NaN of a row with nothing else
+            algebra.op("max", scores, algebra.constant(-FAR), out=scores)
+        return scores, capped
 
-    def _softmax(self, scores: View, algorithm: str) -> View:
+    def _addends(self, part: _Part) -> Iterator[View]:
+        program, algebra, problem = self._program, self._algebra, self._problem
+        band, margins = problem.visible, [part.of(each) for each in self._margins]
+        if problem.bias:
+            yield part.of(self._at["bias"])
+        if problem.mask:
+            seen = part.of(program["mask"].with_rank(4))
+            margins.append(
+                self._less(move(program, seen, algebra.scratch(seen.shape)), algebra.constant(1))
+            )
+        if problem.alibi or not band.left is band.right is None:
+            ahead = self._less(self._keys, part.of(self._diagonal))
+            for bound, sign in ((band.left, 1.0), (band.right, -1.0)):
+                if bound is not None:
+                    margins.append(algebra.op("add", ahead, algebra.constant(bound), sign))
+            if problem.alibi:
+                distance = algebra.op("max", ahead, ahead, beta=-1.0)
+                yield algebra.op("mul", distance, part.of(of_heads(program, "alibi")), -1.0)
+        for margin in margins:
+            yield algebra.op("min", margin, self._zero, alpha=FAR)
+
+    def _less(self, a: View, b: View) -> View:
+        return self._algebra.op("add", a, b, beta=-1.0)
+
+    def _row_maxima(self, x: View) -> View:
+        return reduce_into(self._program, "max", x, self._algebra.scratch((*x.shape[:3], 1)))
+
+    def _softmax(self, scores: View, log: bool) -> View:
         result = self._algebra.scratch(scores.shape)
-        x, y = (o.reshape(math.prod(o.shape[:3]), o.shape[3], 1, 1) for o in (scores, result))
-        mode = enums.SoftmaxAlgorithm[algorithm], enums.SoftmaxMode.INSTANCE
-        self._program.call("cudnnSoftmaxForward", *mode, 1.0, x, 0.0, y)
+        run_softmax(self._program, "cudnnSoftmaxForward", [scores, result], 3, log)
         return result
 
-    def _cleared(self, rows: View, part: _Part) -> View:
-        for factor in self._live:
-            self._algebra.op("mul", rows, part.of(factor), out=rows)
-        return rows
+    def _sum_over_queries(self, part: _Part, factors: View, rows: View, sums: View) -> None:
+        total = part.of(sums, 2)
+        with self._program.temporaries():
+            addend = self._algebra.scratch(total.shape) if part.start[2] else total
+            self._multiply(factors.transposed(), part.of(rows), addend)
+            if addend != total:
+                self._algebra.op("add", total, addend, out=total)
 
     def _multiply(self, a: View, b: View, c: View) -> None:
         with self._program.temporaries():
             multiply(self._program, a, b, c, method=in_plainest)
 
-    def _for_each_head(self, name: str) -> View:
-        shared, heads = self._program[name], self._shape[1]
-        if shared.shape[1] == heads:
+    def _for_each_head(self, shared: View) -> View:
+        if shared.shape[1] == (heads := self._problem.sizes.heads):
             return shared
-        repeated = self._program.scratch((shared.shape[0], heads, *shared.shape[2:]), "float32")
+        repeated = self._algebra.scratch((shared.shape[0], heads, *shared.shape[2:]))
         move(self._program, shared.unsqueeze(2), _grouped(repeated, shared))
         return repeated
-
-    def _index(self, axis: int, start: int) -> View:
-        count = self._shape[axis]
-        bits = np.arange(start, start + count, dtype=np.float32).view(np.int32).tolist()
-        index = self._program.upload(bits).as_type("float32").with_rank(4).tidy()
-        return index if axis == 3 else index.transposed()
-
-
-class _Part:
-    def __init__(self, start: tuple[int, int], counts: tuple[int, int]) -> None:
-        self._start, self._counts = start, counts
-
-    def of(self, whole: View) -> View:
-        """Its sequences and heads. An axis of size 1 serves them all."""
-        start = [at if n > 1 else 0 for at, n in zip(self._start, whole.shape, strict=False)]
-        sizes = map(min, self._counts, map(int.__sub__, whole.shape, start))
-        return whole.window((*start, 0, 0), (*sizes, *whole.shape[2:]))
 
 
 def _grouped(each_head: View, shared: View) -> View:

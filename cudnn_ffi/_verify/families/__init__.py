@@ -6,6 +6,7 @@ from functools import partial
 from cudnn_ffi._verify.case import Case
 
 from . import (
+    attention,
     convolutions,
     elementary,
     elementwise,
@@ -38,7 +39,7 @@ FAMILIES: dict[str, list[Callable[[Case], None]]] = {
     "group_norm": [norms.group_norm],
     "cross_entropy": [losses.cross_entropy],
     "matmul": [products.matmul],
-    "attention": [products.attention],
+    "attention": [attention.padded, attention.packed, attention.paged, attention.dropout],
     "rnn": [sequences.rnn],
     "ctc": [sequences.ctc_loss],
     "graph": [graphs.after_conv, graphs.after_matmul, graphs.pointwise, graphs.after_pool_or_norm],

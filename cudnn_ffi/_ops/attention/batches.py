@@ -1,0 +1,139 @@
+"""Lengths, pages and offsets on the GPU, and paged or packed arrays as padded ones."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from cudnn_ffi._ops.attention.settings import Settings
+from cudnn_ffi._ops.separate.algebra import Algebra
+from cudnn_ffi._planning.move_calls import Index
+from cudnn_ffi._planning.moving import gather, scatter_add
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._tensors.spec import TensorSpec
+from cudnn_ffi._tensors.variables import Variable, derived
+from cudnn_ffi._tensors.view import View
+
+Operands = dict[str, View]
+"""By the names of the operation's inputs and outputs, with 4 axes. `logsumexp` has a last of 1."""
+
+SIDES = dict.fromkeys(("q", "y", "dy", "dq", "logsumexp"), "q")
+SIDES |= dict.fromkeys(("k", "v", "dk", "dv"), "kv")
+
+_NOWHERE = -1
+
+
+class Batch:
+    def __init__(self, program: Program, problem: Settings) -> None:
+        self._program, self._problem = program, problem
+        self._algebra = Algebra(program, TensorSpec((1, 1, 1, 1), "float64"))
+        self._count = problem.sizes.batch
+        self._rooms = {"q": problem.sizes.queries, "kv": problem.sizes.keys}
+        self._known: dict[object, View] = {}
+
+    def is_packed(self, name: str) -> bool:
+        return bool(getattr(self._problem, f"{SIDES[name]}_offsets"))
+
+    def array(self, name: str) -> View:
+        """As it was given, but that packed tokens are one sequence."""
+        array = self._program[name]
+        array = array.unsqueeze(array.spec.ndim) if name == "logsumexp" else array
+        return array.permute((1, 0, 2)).unsqueeze(0) if self.is_packed(name) else array
+
+    def lengths(self, side: str) -> View:
+        """int32 of shape (batch, 1, 1, 1). Where none were given, they are full."""
+        if side not in self._known:
+            self._known[side] = self._lengths(side).reshape(self._count, 1, 1, 1)
+        return self._known[side]
+
+    def _lengths(self, side: str) -> View:
+        program, algebra, count = self._program, self._algebra, self._count
+        if getattr(self._problem, f"{side}_lengths"):
+            return self._counts(f"{side}_lengths", count)
+        if isinstance(offsets := getattr(self._problem, f"{side}_offsets"), Variable):
+            return program.upload(derived(lambda ends: np.diff(ends).tolist(), offsets), count)
+        lengths = program.scratch((count, 1, 1, 1), "int32")
+        if not offsets:
+            program.fill(lengths, self._rooms[side])
+            return lengths
+        starts, ends = (self._offsets(side).sliced(0, first, count) for first in (0, 1))
+        spans = algebra.op("add", ends, starts, beta=-1.0)
+        return program.copy(algebra.op("min", spans, algebra.constant(self._rooms[side])), lengths)
+
+    def page_table(self) -> View:
+        """Of shape (batch, 1, pages, 1)."""
+        pages = self._rooms["kv"] // self._problem.k.shape[2]
+        if "pages" not in self._known:
+            self._known["pages"] = self._counts("page_table", self._count * pages)
+        return self._known["pages"].reshape(self._count, 1, pages, 1)
+
+    def starts(self, side: str, step: int) -> View:
+        """Where each packed sequence begins, in elements, if tokens lie `step` apart."""
+        program, shape = self._program, (self._count + 1, 1, 1, 1)
+        if (side, step) not in self._known:
+            if isinstance(offsets := getattr(self._problem, f"{side}_offsets"), Variable):
+                scaled = derived(lambda ends: [end * step for end in ends], offsets)
+                found = program.upload(scaled, shape[0]).reshape(*shape)
+            else:
+                scaled = self._algebra.scale(self._offsets(side), float(step))
+                found = program.copy(scaled, program.scratch(shape, "int32"))
+            self._known[side, step] = found
+        return self._known[side, step]
+
+    def _counts(self, name: str, size: int) -> View:
+        if isinstance(given := getattr(self._problem, name), Variable):
+            return self._program.upload(given, size)
+        return self._program.dense(self._program[name])
+
+    def _offsets(self, side: str) -> View:
+        """In float64, which the legacy API can compute with."""
+        if (name := f"{side}_offsets") not in self._known:
+            shape = self._count + 1, 1, 1, 1
+            offsets = self._counts(name, shape[0]).reshape(*shape)
+            self._known[name] = self._program.copy(offsets, self._algebra.scratch(shape))
+        return self._known[name]
+
+    def unpaged(self, name: str) -> View:
+        program, pages, table = self._program, self._program[name], self.page_table()
+        (_, heads, size, head), count = pages.shape, table.shape[2]
+        dense = program.scratch((self._count, heads, count, size, head), pages.dtype)
+        source = pages.permute((1, 0, 2, 3)).unsqueeze(0)
+        gather(program, source, dense, Index(table.unsqueeze(4), 2, _NOWHERE))
+        return dense.reshape(self._count, heads, count * size, head)
+
+    @contextlib.contextmanager
+    def padded(self) -> Iterator[Operands]:
+        """Copies of what is paged or packed. Results are packed again after the block."""
+        program, at = self._program, {}
+        for name in (name for name in program.specs if name in SIDES):
+            at[name] = array = self.array(name)
+            if self.is_packed(name):
+                shape = self._count, array.shape[1], self._rooms[SIDES[name]], array.shape[3]
+                at[name] = program.scratch(shape, array.dtype)
+                if name not in program.outputs:
+                    gather(program, array, at[name], self._tokens(SIDES[name]))
+            elif self._problem.page_table and SIDES[name] == "kv":
+                at[name] = self.unpaged(name)
+        yield dict(at)
+        for name in (name for name in program.outputs if name in at and self.is_packed(name)):
+            index = self._tokens(SIDES[name])
+            with program.temporaries():
+                program.fill(sums := program.scratch(self.array(name).shape, "float32"), 0)
+                scatter_add(program, at[name], sums, index)
+                program.copy(sums, self.array(name))
+
+    def _tokens(self, side: str) -> Index:
+        """The token at each place of the padded batch, or none."""
+        program, algebra, room = self._program, self._algebra, self._rooms[side]
+        if (key := f"{side}_tokens") not in self._known:
+            steps = program.table(np.arange(1.0, room + 1).reshape(1, 1, room, 1))
+            starts, ends = (self._offsets(side).sliced(0, at, self._count) for at in (0, 1))
+            following = algebra.op("add", starts, steps)
+            left = algebra.op(
+                "add", algebra.op("add", ends, algebra.constant(1)), following, beta=-1.0
+            )
+            kept = algebra.op("add", algebra.where_positive(left, following), algebra.constant(-1))
+            self._known[key] = program.copy(kept, program.scratch(kept.shape, "int32"))
+        return Index(self._known[key], 2, _NOWHERE)
