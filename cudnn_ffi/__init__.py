@@ -36,6 +36,7 @@ _EXPORTS = {
         "NotInitializedError NotSupportedError StatusError Version installations load"
     ),
     "_ops.attention.operations": "attention attention_backward",
+    "_ops.attention.rope": "rope rope_backward",
     "_ops.convolution.plain": "conv conv_backward_bias conv_backward_data conv_backward_weights",
     "_ops.convolution.transposed": (
         "conv_transpose conv_transpose_backward_data conv_transpose_backward_weights"
@@ -47,7 +48,7 @@ _EXPORTS = {
     "_ops.movement.pad": "pad pad_backward",
     "_ops.movement.resize": "adaptive_avg_pool adaptive_avg_pool_backward resize resize_backward",
     "_ops.movement.sampling": "affine_grid affine_grid_backward grid_sample grid_sample_backward",
-    "_ops.movement.take": "take take_backward",
+    "_ops.movement.take": "put take take_backward",
     "_ops.movement.transform": "transform transform_backward",
     "_ops.normalization.batch.operations": "batch_norm batch_norm_backward",
     "_ops.normalization.group": (

@@ -57,7 +57,7 @@ from ._loader import load as load
 from ._backend.target import record_device as record_device
 from ._cuda.device_array import to_device as to_device
 
-__all__ = ['enums', 'ActivationDescriptor', 'AllocFailedError', 'BackendDescriptor', 'BadParamError', 'BoundCall', 'CTCLossDescriptor', 'CaptureError', 'ConvolutionDescriptor', 'CudnnError', 'DeviceArray', 'DeviceRecord', 'DriverError', 'DropoutDescriptor', 'ExecutionFailedError', 'FeatureUnavailableError', 'FilterDescriptor', 'FoldedDescriptors', 'Graph', 'GraphTensor', 'Installation', 'InternalError', 'LRNDescriptor', 'Library', 'LibraryLoadError', 'LibraryNotFoundError', 'NoDeviceError', 'NotInitializedError', 'NotSupportedError', 'OpTensorDescriptor', 'Plan', 'PoolingDescriptor', 'RNN', 'RNNDataDescriptor', 'RNNDescriptor', 'Recording', 'ReduceTensorDescriptor', 'SpatialTransformerDescriptor', 'StatusError', 'TensorDescriptor', 'TensorSpec', 'TensorTransformDescriptor', 'Version', 'absolute', 'absolute_backward', 'activation', 'activation_backward', 'adaptive_avg_pool', 'adaptive_avg_pool_backward', 'add', 'affine_grid', 'affine_grid_backward', 'attention', 'attention_backward', 'avg_pool', 'avg_pool_backward', 'batch_norm', 'batch_norm_backward', 'capture', 'cast', 'ceil', 'ceil_backward', 'concatenate', 'concatenate_backward', 'conv', 'conv_backward_bias', 'conv_backward_data', 'conv_backward_weights', 'conv_transpose', 'conv_transpose_backward_data', 'conv_transpose_backward_weights', 'cos', 'cos_backward', 'cross_entropy', 'cross_entropy_backward', 'ctc_loss', 'ctc_loss_backward', 'div', 'div_backward', 'divisive_norm', 'divisive_norm_backward', 'dropout', 'dropout_backward', 'dropout_state', 'erf', 'erf_backward', 'exp', 'exp_backward', 'fill', 'floor', 'floor_backward', 'folded_backward_data_descriptors', 'grid_sample', 'grid_sample_backward', 'group_norm', 'group_norm_backward', 'installations', 'instance_norm', 'instance_norm_backward', 'layer_norm', 'layer_norm_backward', 'load', 'local_response_norm', 'local_response_norm_backward', 'log', 'log_backward', 'log_softmax', 'log_softmax_backward', 'matmul', 'matmul_backward', 'max_pool', 'max_pool_backward', 'neg', 'neg_backward', 'op_tensor', 'op_tensor_backward', 'pad', 'pad_backward', 'prelu', 'prelu_backward', 'reciprocal', 'reciprocal_backward', 'record_device', 'reduce', 'reduce_backward', 'resize', 'resize_backward', 'rms_norm', 'rms_norm_backward', 'rnn', 'rnn_backward', 'rsqrt', 'rsqrt_backward', 'scale', 'sin', 'sin_backward', 'softmax', 'softmax_backward', 'sqrt', 'sqrt_backward', 'take', 'take_backward', 'tan', 'tan_backward', 'to_device', 'transform', 'transform_backward']
+__all__ = ['enums', 'ActivationDescriptor', 'AllocFailedError', 'BackendDescriptor', 'BadParamError', 'BoundCall', 'CTCLossDescriptor', 'CaptureError', 'ConvolutionDescriptor', 'CudnnError', 'DeviceArray', 'DeviceRecord', 'DriverError', 'DropoutDescriptor', 'ExecutionFailedError', 'FeatureUnavailableError', 'FilterDescriptor', 'FoldedDescriptors', 'Graph', 'GraphTensor', 'Installation', 'InternalError', 'LRNDescriptor', 'Library', 'LibraryLoadError', 'LibraryNotFoundError', 'NoDeviceError', 'NotInitializedError', 'NotSupportedError', 'OpTensorDescriptor', 'Plan', 'PoolingDescriptor', 'RNN', 'RNNDataDescriptor', 'RNNDescriptor', 'Recording', 'ReduceTensorDescriptor', 'SpatialTransformerDescriptor', 'StatusError', 'TensorDescriptor', 'TensorSpec', 'TensorTransformDescriptor', 'Version', 'absolute', 'absolute_backward', 'activation', 'activation_backward', 'adaptive_avg_pool', 'adaptive_avg_pool_backward', 'add', 'affine_grid', 'affine_grid_backward', 'attention', 'attention_backward', 'avg_pool', 'avg_pool_backward', 'batch_norm', 'batch_norm_backward', 'capture', 'cast', 'ceil', 'ceil_backward', 'concatenate', 'concatenate_backward', 'conv', 'conv_backward_bias', 'conv_backward_data', 'conv_backward_weights', 'conv_transpose', 'conv_transpose_backward_data', 'conv_transpose_backward_weights', 'cos', 'cos_backward', 'cross_entropy', 'cross_entropy_backward', 'ctc_loss', 'ctc_loss_backward', 'div', 'div_backward', 'divisive_norm', 'divisive_norm_backward', 'dropout', 'dropout_backward', 'dropout_state', 'erf', 'erf_backward', 'exp', 'exp_backward', 'fill', 'floor', 'floor_backward', 'folded_backward_data_descriptors', 'grid_sample', 'grid_sample_backward', 'group_norm', 'group_norm_backward', 'installations', 'instance_norm', 'instance_norm_backward', 'layer_norm', 'layer_norm_backward', 'load', 'local_response_norm', 'local_response_norm_backward', 'log', 'log_backward', 'log_softmax', 'log_softmax_backward', 'matmul', 'matmul_backward', 'max_pool', 'max_pool_backward', 'neg', 'neg_backward', 'op_tensor', 'op_tensor_backward', 'pad', 'pad_backward', 'prelu', 'prelu_backward', 'put', 'reciprocal', 'reciprocal_backward', 'record_device', 'reduce', 'reduce_backward', 'resize', 'resize_backward', 'rms_norm', 'rms_norm_backward', 'rnn', 'rnn_backward', 'rope', 'rope_backward', 'rsqrt', 'rsqrt_backward', 'scale', 'sin', 'sin_backward', 'softmax', 'softmax_backward', 'sqrt', 'sqrt_backward', 'take', 'take_backward', 'tan', 'tan_backward', 'to_device', 'transform', 'transform_backward']
 _A = TypeVar("_A")  # the type of the first input, which the results have too
 
 class _OnePlan(Plan):
@@ -132,6 +132,31 @@ class _DqDkDvDbiasPlan(Plan):
     def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DqDkDvDbias[_A]: ...
     @overload
     def __call__(self, /, **kwargs: Any) -> _DqDkDvDbias[Any]: ...
+
+class _DqDkDvDbiasDsinks(NamedTuple, Generic[_A]):
+    dq: _A
+    dk: _A
+    dv: _A
+    dbias: _A
+    dsinks: _A
+
+class _DqDkDvDbiasDsinksPlan(Plan):
+    @overload  # type: ignore[override]
+    def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DqDkDvDbiasDsinks[_A]: ...
+    @overload
+    def __call__(self, /, **kwargs: Any) -> _DqDkDvDbiasDsinks[Any]: ...
+
+class _DqDkDvDsinks(NamedTuple, Generic[_A]):
+    dq: _A
+    dk: _A
+    dv: _A
+    dsinks: _A
+
+class _DqDkDvDsinksPlan(Plan):
+    @overload  # type: ignore[override]
+    def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DqDkDvDsinks[_A]: ...
+    @overload
+    def __call__(self, /, **kwargs: Any) -> _DqDkDvDsinks[Any]: ...
 
 class _DwDbias(NamedTuple, Generic[_A]):
     dw: _A
@@ -292,6 +317,17 @@ class _YLogsumexpPlan(Plan):
     @overload
     def __call__(self, /, **kwargs: Any) -> _YLogsumexp[Any]: ...
 
+class _YLogsumexpReserve(NamedTuple, Generic[_A]):
+    y: _A
+    logsumexp: _A
+    reserve: _A
+
+class _YLogsumexpReservePlan(Plan):
+    @overload  # type: ignore[override]
+    def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _YLogsumexpReserve[_A]: ...
+    @overload
+    def __call__(self, /, **kwargs: Any) -> _YLogsumexpReserve[Any]: ...
+
 class _YMeanInvStd(NamedTuple, Generic[_A]):
     y: _A
     mean: _A
@@ -387,41 +423,68 @@ affine_grid_backward: _affine_grid_backward
 
 class _attention:
     @overload
-    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool = False, training: Literal[False] = False, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _A:
         """softmax(q @ k.T * scale + bias) @ v, on arrays of shape (batch, heads, length, head size).
 
         `k` and `v` may have fewer heads than `q`; each then serves a run of consecutive query heads.
-        `scale` defaults to 1 / sqrt(head size). If `causal`, query i sees keys 0 to i. The lengths are
-        int32 arrays on the GPU, with one entry for each sequence. In `training` the result is
-        (y, logsumexp), which `attention_backward` takes in that order."""
+        `scale` defaults to 1 / sqrt(head size). If `causal`, query i sees keys 0 to i; with
+        "bottom_right", the last query sees the last key. `window=(left, right)` counts keys from that
+        diagonal, and `mask` is True where a key is seen. A query that sees none gives 0.
+
+        In `training` the result is (y, logsumexp). `dropout` adds a reserve, and
+        `attention_backward` takes them all. The manual's page on attention has the other keywords."""
     @overload
-    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool = False, training: Literal[True], **keywords: Unpack[Keywords]) -> _YLogsumexp[_A]: ...
+    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _YReserve[_A]: ...
     @overload
-    def __call__(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool = False, training: bool, **keywords: Unpack[Keywords]) -> Any: ...
+    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _YLogsumexp[_A]: ...
     @overload
-    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool = False, training: Literal[False] = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _YLogsumexpReserve[_A]: ...
     @overload
-    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool = False, training: Literal[True], **keywords: Unpack[Keywords]) -> _YLogsumexpPlan: ...
+    def __call__(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> Any: ...
     @overload
-    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool = False, training: bool, **keywords: Unpack[Keywords]) -> Plan: ...
+    def __call__(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> Any: ...
+    @overload
+    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    @overload
+    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _YReservePlan: ...
+    @overload
+    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _YLogsumexpPlan: ...
+    @overload
+    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _YLogsumexpReservePlan: ...
+    @overload
+    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> Plan: ...
+    @overload
+    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> Plan: ...
 attention: _attention
 
 class _attention_backward:
     @overload
-    def __call__(self, dy: _A, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool = False, bias_gradient: Literal[False] = False, **keywords: Unpack[Keywords]) -> _DqDkDv[_A]:
-        """The gradients (dq, dk, dv) of `attention`, then dbias if `bias_gradient`.
+    def __call__(self, dy: _A, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, reserve: Any = None, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, bias_gradient: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: None = None, dropout: float = 0.0, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _DqDkDv[_A]:
+        """The gradients (dq, dk, dv) of `attention`, then dbias if `bias_gradient`, and dsinks.
 
-        `y` and `logsumexp` are its results in training; the keywords are as it had them."""
+        `y`, `logsumexp` and `reserve` are its results in training; the keywords are as it had them."""
     @overload
-    def __call__(self, dy: _A, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool = False, bias_gradient: Literal[True], **keywords: Unpack[Keywords]) -> _DqDkDvDbias[_A]: ...
+    def __call__(self, dy: _A, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, reserve: Any = None, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, bias_gradient: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: object, dropout: float = 0.0, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _DqDkDvDsinks[_A]: ...
     @overload
-    def __call__(self, dy: Any, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool = False, bias_gradient: bool, **keywords: Unpack[Keywords]) -> Any: ...
+    def __call__(self, dy: _A, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, reserve: Any = None, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, bias_gradient: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: None = None, dropout: float = 0.0, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _DqDkDvDbias[_A]: ...
     @overload
-    def plan(self, dy: Any, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool = False, bias_gradient: Literal[False] = False, **keywords: Unpack[Keywords]) -> _DqDkDvPlan: ...
+    def __call__(self, dy: _A, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, reserve: Any = None, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, bias_gradient: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: object, dropout: float = 0.0, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _DqDkDvDbiasDsinks[_A]: ...
     @overload
-    def plan(self, dy: Any, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool = False, bias_gradient: Literal[True], **keywords: Unpack[Keywords]) -> _DqDkDvDbiasPlan: ...
+    def __call__(self, dy: Any, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, reserve: Any = None, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, bias_gradient: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: None = None, dropout: float = 0.0, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> Any: ...
     @overload
-    def plan(self, dy: Any, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool = False, bias_gradient: bool, **keywords: Unpack[Keywords]) -> Plan: ...
+    def __call__(self, dy: Any, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, reserve: Any = None, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, bias_gradient: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: object, dropout: float = 0.0, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> Any: ...
+    @overload
+    def plan(self, dy: Any, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, reserve: Any = None, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, bias_gradient: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: None = None, dropout: float = 0.0, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _DqDkDvPlan: ...
+    @overload
+    def plan(self, dy: Any, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, reserve: Any = None, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, bias_gradient: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: object, dropout: float = 0.0, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _DqDkDvDsinksPlan: ...
+    @overload
+    def plan(self, dy: Any, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, reserve: Any = None, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, bias_gradient: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: None = None, dropout: float = 0.0, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _DqDkDvDbiasPlan: ...
+    @overload
+    def plan(self, dy: Any, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, reserve: Any = None, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, bias_gradient: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: object, dropout: float = 0.0, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _DqDkDvDbiasDsinksPlan: ...
+    @overload
+    def plan(self, dy: Any, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, reserve: Any = None, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, bias_gradient: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: None = None, dropout: float = 0.0, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> Plan: ...
+    @overload
+    def plan(self, dy: Any, q: Any, k: Any, v: Any, y: Any, logsumexp: Any, reserve: Any = None, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, bias_gradient: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: object, dropout: float = 0.0, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> Plan: ...
 attention_backward: _attention_backward
 
 class _avg_pool:
@@ -968,6 +1031,14 @@ class _prelu_backward:
     def plan(self, dy: Any, x: Any, weight: Any, **keywords: Unpack[Keywords]) -> _DxDweightPlan: ...
 prelu_backward: _prelu_backward
 
+class _put:
+    def __call__(self, x: _A, indices: Any, slices: Any, axis: int = 0, **keywords: Unpack[Keywords]) -> _A:
+        """Write `slices` into `x` where `take` would read them, as a cache is filled, and return `x`.
+
+        An index that is out of range writes nothing. Of equal indices, any may win."""
+    def plan(self, x: Any, indices: Any, slices: Any, axis: int = 0, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+put: _put
+
 class _reciprocal:
     def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
         """The reciprocal of each element."""
@@ -1076,6 +1147,21 @@ class _rnn_backward:
         `dcy` are the gradients of the final states, zeros by default."""
     def plan(self, dy: Any, x: Any, w: Any, y: Any, reserve: Any, hx: Any = None, cx: Any = None, dhy: Any = None, dcy: Any = None, *, model: RNN, lengths: int | Sequence[int] | None = None, batch_first: bool = False, dropout: float = 0.0, **keywords: Unpack[Keywords]) -> _DxDwDhxDcxMaybePlan: ...
 rnn_backward: _rnn_backward
+
+class _rope:
+    def __call__(self, x: _A, cos: Any, sin: Any, *, interleaved: bool = False, **keywords: Unpack[Keywords]) -> _A:
+        """Turn pairs of elements on the last axis of `x`, by angles that are given as `cos` and `sin`.
+
+        Those have n elements on their last axis, and broadcast on the others. Element i pairs with
+        i + n, or if `interleaved`, 2 i with 2 i + 1. Any past the first 2 n stay as they are."""
+    def plan(self, x: Any, cos: Any, sin: Any, *, interleaved: bool = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+rope: _rope
+
+class _rope_backward:
+    def __call__(self, dy: _A, cos: Any, sin: Any, *, interleaved: bool = False, **keywords: Unpack[Keywords]) -> _A:
+        """The gradient of `rope` with respect to x."""
+    def plan(self, dy: Any, cos: Any, sin: Any, *, interleaved: bool = False, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+rope_backward: _rope_backward
 
 class _rsqrt:
     def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:

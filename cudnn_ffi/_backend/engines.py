@@ -70,14 +70,17 @@ def _inspect(configuration: BackendDescriptor) -> Configuration:
 
 
 def build(
-    configuration: Configuration, target: Target, reasons: list[str]
+    configuration: Configuration,
+    target: Target,
+    reasons: list[str],
+    kernels: BackendDescriptor | None = None,
 ) -> BackendDescriptor | None:
     """The execution plan, or None if the engine turns out not to support the graph.
 
     For a recorded device, code that compiles need not load: the configuration then stands in.
     """
     try:
-        return _execution_plan(target, engine_config=configuration.descriptor)
+        return _execution_plan(target, engine_config=configuration.descriptor, kernel_cache=kernels)
     except AllocFailedError:
         raise
     except StatusError as error:

@@ -8,7 +8,7 @@ from cudnn_ffi._backend.target import Target
 from cudnn_ffi._descriptors.base import require_dtype
 
 
-def lower(description: Description, target: Target) -> BackendDescriptor:
+def lower(description: Description, target: Target, is_dynamic: bool = False) -> BackendDescriptor:
     library = target.library
     for dtype in {value.spec.dtype for value in description.values}:
         require_dtype(library, dtype)
@@ -36,4 +36,10 @@ def lower(description: Description, target: Target) -> BackendDescriptor:
         return item
 
     operations = [lowered(node) for node in description.nodes]
-    return finalized(library, "operationgraph", ops=operations, handle=target.handle_pointer)
+    return finalized(
+        library,
+        "operationgraph",
+        ops=operations,
+        handle=target.handle_pointer,
+        is_dynamic_shape_enabled=is_dynamic or None,
+    )

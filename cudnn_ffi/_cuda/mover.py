@@ -66,7 +66,9 @@ class Form(NamedTuple):
     source: str
     target: str
     index_type: str  # "" if there is no index
-    scatters: bool  # whether the index is into the target, which is then added to
+    scatters: (
+        bool  # whether the index is into the target. Floats are added to it, and bytes stored.
+    )
     ignores: bool = False  # whether one index is passed over, or negative ones count from the end
 
 
@@ -122,11 +124,12 @@ def _load(form: Form, item: int) -> Iterator[str]:
 def _store(form: Form, item: int) -> Iterator[str]:
     if not form.source.isdigit():
         yield from _convert(form.source, form.target)
-    if form.scatters:
+    if form.scatters and not form.source.isdigit():
         kind = _PACK[form.target][0]
         yield f"@%found red.global.add.{kind} [%target], %{kind}"
     else:
-        yield f"@%counted st.global.{_STORED[form.target]} [%target], {_data(form)}"
+        condition = "%found" if form.scatters else "%counted"
+        yield f"@{condition} st.global.{_STORED[form.target]} [%target], {_data(form)}"
 
 
 def _data(form: Form) -> str:

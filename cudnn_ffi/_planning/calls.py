@@ -170,6 +170,10 @@ class DriverCall(_Function):
 
 
 class GraphCall(Call):
+    proven: set[str] | None = (
+        None  # if it shares its kernel: the engines that passed with any length
+    )
+
     def __init__(
         self,
         target: Target,
@@ -235,7 +239,7 @@ class GraphCall(Call):
         self._target.library.check(status, function="cudnnBackendExecute")
 
     def export(self) -> str:
-        if self._target.library.features.plan_json:
+        if self._target.library.features.plan_json and self.proven is None:
             with contextlib.suppress(StatusError):  # then its name must do
                 return engines.to_json(self._plan)
         return ""

@@ -39,6 +39,7 @@ def move_calls(
     target: View,
     index: Index | None = None,
     scatters: bool = False,
+    adds: bool = False,
     flipped: Collection[int] = (),
 ) -> Iterator[Call]:
     shape, indexed = (source.shape, target) if scatters else (target.shape, source)
@@ -59,7 +60,7 @@ def move_calls(
         strides[2] = [0] * len(shape)
     axes = _merged(map(_Axis, shape, zip(*strides, strict=True)), 1 if scatters else 0)
     types = source.dtype, target.dtype
-    if source.dtype == target.dtype and not scatters:
+    if source.dtype == target.dtype and not adds:
         aligned = math.gcd(source.spec.alignment, target.spec.alignment, starts[1], words["step"])
         axes, width = _in_wide_elements(axes, source.spec.itemsize, aligned)
         types = str(width), str(width)

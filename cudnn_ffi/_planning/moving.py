@@ -32,4 +32,9 @@ def gather(program: Program, source: View, target: View, index: Index) -> View:
 
 def scatter_add(program: Program, source: View, target: View, index: Index) -> None:
     """The reverse of `gather`, onto float32 or float64. Equal positions add up in any order."""
+    program.add(*move_calls(program.target, source, target, index, scatters=True, adds=True))
+
+
+def scatter(program: Program, source: View, target: View, index: Index) -> None:
+    """The reverse of `gather`, within one type. Of equal positions, any may win."""
     program.add(*move_calls(program.target, source, target, index, scatters=True))

@@ -25,7 +25,11 @@ from tests.launches.memory import with_memory
 def test_every_form_assembles(tmp_path):
     forms = [mover.Form(2, *pair, "", False) for pair in itertools.permutations(DATA_TYPES, 2)]
     for index in move_calls.INDEX_TYPES:
-        forms += [mover.Form(8, n, n, index, False) for n in ("1", "2", "4", "8", "16")]
+        forms += [
+            mover.Form(8, n, n, index, scatters)
+            for n in ("1", "2", "4", "8", "16")
+            for scatters in (False, True)
+        ]
         for source, target in itertools.product(FLOATS, ("float32", "float64")):
             forms += [
                 mover.Form(1, source, target, index, *flags)
@@ -54,7 +58,7 @@ class NeedsCudnnError(Exception):
     pass
 
 
-@pytest.mark.parametrize("kind", ["cast", "concatenate", "take", "pad", "resize"])
+@pytest.mark.parametrize("kind", ["cast", "concatenate", "take", "put", "pad", "resize"])
 def test_the_cases_of_verify_that_only_move_data(gpu, kind):
     checked = []
 

@@ -10,7 +10,7 @@ import numpy as np
 from cudnn_ffi._ops.attention.settings import Settings
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._planning.move_calls import Index
-from cudnn_ffi._planning.moving import gather, scatter_add
+from cudnn_ffi._planning.moving import gather, scatter
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.variables import Variable, derived
@@ -118,11 +118,7 @@ class Batch:
                 at[name] = self.unpaged(name)
         yield dict(at)
         for name in (name for name in program.outputs if name in at and self.is_packed(name)):
-            index = self._tokens(SIDES[name])
-            with program.temporaries():
-                program.fill(sums := program.scratch(self.array(name).shape, "float32"), 0)
-                scatter_add(program, at[name], sums, index)
-                program.copy(sums, self.array(name))
+            scatter(program, at[name], self.array(name), self._tokens(SIDES[name]))
 
     def _tokens(self, side: str) -> Index:
         """The token at each place of the padded batch, or none."""

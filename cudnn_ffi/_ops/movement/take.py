@@ -1,4 +1,4 @@
-"""Picking slices by their positions, as an embedding does."""
+"""Picking slices by their positions, as an embedding does, and writing them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from cudnn_ffi._arguments import Ints, integers
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._planning.move_calls import INDEX_TYPES, Index
-from cudnn_ffi._planning.moving import gather, move, scatter_add
+from cudnn_ffi._planning.moving import gather, move, scatter, scatter_add
 from cudnn_ffi._planning.problem import Problem, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._planning.staging import checked_axis
@@ -67,6 +67,24 @@ class TakeBackward(Problem, name="take_backward"):
             move(program, sums, dx)
 
 
+@dataclass(frozen=True)
+class Put(Problem, name="put"):
+    x: TensorSpec
+    indices: TensorSpec
+    slices: TensorSpec
+    axis: int
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {}
+
+    def updates(self) -> tuple[str, ...]:
+        return ("x",)
+
+    def legacy(self, program: Program) -> None:
+        x, source, index = _aligned(program["x"], program["indices"], program["slices"], self.axis)
+        scatter(program, source, x, index)
+
+
 def _checked(x: TensorSpec, indices: TensorSpec, axis: int) -> Take:
     check_dtype("indices", indices, INDEX_TYPES)
     axis = checked_axis(axis, x.ndim)
@@ -92,3 +110,14 @@ def take_backward(dy: TensorSpec, indices: TensorSpec, x_shape: Ints, axis: int 
     forward = _checked(x, indices, axis)
     check_spec("dy", dy, forward.outputs()["y"].shape, dy.dtype)
     return TakeBackward(dy, indices, x.shape, forward.axis)
+
+
+@Operation
+def put(x: TensorSpec, indices: TensorSpec, slices: TensorSpec, axis: int = 0) -> Problem:
+    """Write `slices` into `x` where `take` would read them, as a cache is filled, and return `x`.
+
+    An index that is out of range writes nothing. Of equal indices, any may win.
+    """
+    taking = _checked(x, indices, axis)
+    check_spec("slices", slices, taking.outputs()["y"].shape, x.dtype)
+    return Put(x, indices, slices, taking.axis)

@@ -76,6 +76,7 @@ class _NormProblem(Problem):
 
     def _execute(self, program: Program, operands: dict[str, View]) -> None:
         graph = Description()
+        graph.fixed_sizes = (self.scale.size,)
         self._describe(graph, operands)
         program.execute(graph)
 

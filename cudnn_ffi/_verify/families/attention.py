@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import cudnn_ffi as cudnn
+from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi._verify.case import Case
 from cudnn_ffi._verify.tape import Data, Tensor, concatenate, gradients, where
 
@@ -185,3 +186,20 @@ def dropout(case: Case) -> None:
         raise AssertionError(f"dropout={probability} kept {drawn.mean():.3f} of {drawn.size}")
     kept = (y.data[..., : shape[2]] != 0) / (1 - probability)
     _check(case, at, at, lambda name, values: values, kept)
+
+
+def rope(case: Case) -> None:
+    pairs, interleaved = case.size(33), case.chance(0.5)
+    x = case.normal((*case.shape(case.between(0, 3), 300), 2 * pairs + case.pick(0, 0, 3)))
+    angles = case.rng.uniform(0, 7, [*(case.pick(1, n) for n in x.shape[:-1]), pairs])
+    dtype = case.pick(case.dtype, compute_dtype(case.dtype))
+    cos, sin = (case.tensor(each(angles), dtype) for each in (np.cos, np.sin))
+    firsts = np.arange(pairs) * (1 + interleaved)
+    seconds = firsts + (1 if interleaved else pairs)
+    a, b = x[..., firsts], x[..., seconds]
+    turned = concatenate([a * cos - b * sin, b * cos + a * sin, x[..., 2 * pairs :]], -1)
+    y = turned[..., np.argsort(np.r_[firsts, seconds, 2 * pairs : x.shape[-1]])]
+    settings = {"cos": cos, "sin": sin, "interleaved": interleaved}
+    case.check(cudnn.rope, {"x": x, **settings}, {"y": y})
+    (dx,) = gradients([(y, dy := case.normal(y.shape))], x)
+    case.check(cudnn.rope_backward, {"dy": dy, **settings}, {"dx": dx})

@@ -64,6 +64,18 @@ def padded(x: Tensor, pairs: list[tuple[int, int]], mode: str, value: float = 0)
     return x.reshape(-1)[np.pad(places, widths, _NUMPY_MODES[mode])]  # type: ignore[call-overload]
 
 
+def put(case: Case) -> None:
+    x = case.normal(case.shape(case.between(1, 4), 2000))
+    size = x.shape[axis := case.between(0, len(x.shape) - 1)]
+    places = case.rng.permutation(size + 2)[: case.between(1, size)]  # two are out of range
+    slices, expected = case.normal(x.data.take(places * 0, axis).shape), x.data.copy()
+    is_in = places < size
+    expected.swapaxes(0, axis)[places[is_in]] = slices.data.swapaxes(0, axis)[is_in]
+    indices = case.tensor(places - size * (is_in & case.chance(0.3)), case.pick("int32", "int64"))
+    arguments = {"x": x, "indices": indices, "slices": slices, "axis": axis}
+    case.check(cudnn.put, arguments, {"x": expected}, sizes={"x": 0})
+
+
 def pad(case: Case) -> None:
     x, mode = (
         case.normal(case.shape(case.between(1, 5), 1000)),

@@ -1,0 +1,107 @@
+"""Rotary position embedding. cuDNN's node for it has no engine outside of attention."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cudnn_ffi._arguments import flag
+from cudnn_ffi._calling.operation import Operation
+from cudnn_ffi._ops.separate.algebra import Algebra
+from cudnn_ffi._planning.problem import Problem, check_broadcast, check_dtype
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._planning.staging import check_like
+from cudnn_ffi._tensors.dtypes import compute_dtype, parameter_dtypes
+from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.view import View
+
+
+def _rotate(program: Program, x: View, y: View, interleaved: bool, sign: float) -> None:
+    algebra = Algebra(program, like(x.spec, dtype=compute_dtype(x.dtype)))
+    old, new = program.copy(x, algebra.scratch(x.shape)), algebra.scratch(x.shape)
+    cos, sin = algebra["cos"], algebra["sin"]
+    if cos.dtype != old.dtype:
+        cos, sin = (program.copy(each, algebra.scratch(each.shape)) for each in (cos, sin))
+    last, pairs = x.spec.ndim - 1, cos.shape[-1]
+
+    def halves(whole: View) -> list[View]:
+        *outer, step = whole.strides
+        strides, gap = ((*outer, 2 * step), step) if interleaved else (whole.strides, pairs * step)
+        return [whole.view((*whole.shape[:-1], pairs), strides, at) for at in (0, gap)]
+
+    (a, b), results = halves(old), halves(new)
+    for own, other, turn, out in zip((a, b), (b, a), (-sign, sign), results, strict=True):
+        algebra.op("mul", own, cos, out=out)
+        algebra.op("mul", other, sin, turn, out=out, accumulate=True)
+    rest = last, 2 * pairs, x.shape[-1] - 2 * pairs
+    program.copy(old.sliced(*rest), new.sliced(*rest))
+    program.copy(new, y)
+
+
+@dataclass(frozen=True)
+class Rope(Problem, name="rope"):
+    x: TensorSpec
+    cos: TensorSpec
+    sin: TensorSpec
+    interleaved: bool
+
+    in_place = ("x",)
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {"y": like(self.x)}
+
+    def legacy(self, program: Program) -> None:
+        _rotate(program, program["x"], program["y"], self.interleaved, 1.0)
+
+    def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
+        if wrt != "x":
+            raise ValueError("rope has a gradient for x only")
+        return RopeBackward(like(outputs["y"]), self.cos, self.sin, self.interleaved)
+
+
+@dataclass(frozen=True)
+class RopeBackward(Problem, name="rope_backward"):
+    dy: TensorSpec
+    cos: TensorSpec
+    sin: TensorSpec
+    interleaved: bool
+
+    in_place = ("dy",)
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {"dx": like(self.dy)}
+
+    def legacy(self, program: Program) -> None:
+        _rotate(program, program["dy"], program["dx"], self.interleaved, -1.0)
+
+
+def _check(name: str, x: TensorSpec, cos: TensorSpec, sin: TensorSpec) -> None:
+    check_dtype(name, x)
+    check_dtype("cos", cos, parameter_dtypes(x.dtype))
+    check_like(cos, sin=sin)
+    if not (x.ndim and cos.ndim and 0 < 2 * cos.shape[-1] <= x.shape[-1]):
+        raise ValueError(
+            f"cos must have an element for each pair that turns on the last axis of {name} "
+            f"{x.shape}, so at most half as many, but has shape {cos.shape}"
+        )
+    check_broadcast("cos", cos, (*x.shape[:-1], cos.shape[-1]), cos.dtype)
+
+
+@Operation
+def rope(x: TensorSpec, cos: TensorSpec, sin: TensorSpec, *, interleaved: bool = False) -> Problem:
+    """Turn pairs of elements on the last axis of `x`, by angles that are given as `cos` and `sin`.
+
+    Those have n elements on their last axis, and broadcast on the others. Element i pairs with
+    i + n, or if `interleaved`, 2 i with 2 i + 1. Any past the first 2 n stay as they are.
+    """
+    _check("x", x, cos, sin)
+    return Rope(x, cos, sin, flag("interleaved", interleaved))
+
+
+@Operation
+def rope_backward(
+    dy: TensorSpec, cos: TensorSpec, sin: TensorSpec, *, interleaved: bool = False
+) -> Problem:
+    """The gradient of `rope` with respect to x."""
+    _check("dy", dy, cos, sin)
+    return RopeBackward(dy, cos, sin, flag("interleaved", interleaved))
