@@ -71,8 +71,8 @@ def gpu_times(causal):
     return results
 
 
-def frontend_call(q, k, v, y):
-    """The front end's `execute` for causal attention, with all that can be made beforehand."""
+def frontend_call(q, k, v, y, **mask):
+    """The front end's `execute` for attention, with all that can be made beforehand."""
     import cudnn as frontend
 
     handle, types = frontend.create_handle(), frontend.data_type
@@ -83,9 +83,7 @@ def frontend_call(q, k, v, y):
         handle=handle,
     )
     inputs = [graph.tensor_like(each) for each in (q, k, v)]
-    output, _ = graph.sdpa(
-        *inputs, generate_stats=False, attn_scale=q.shape[3] ** -0.5, use_causal_mask=True
-    )
+    output, _ = graph.sdpa(*inputs, generate_stats=False, attn_scale=q.shape[3] ** -0.5, **mask)
     output.set_output(True).set_dim(y.shape).set_stride(y.stride())
     graph.build([frontend.heur_mode.A])
     workspace = torch.empty(graph.get_workspace_size(), device="cuda", dtype=torch.uint8)
@@ -96,7 +94,7 @@ def frontend_call(q, k, v, y):
 def host_times():
     q, k, v, y, other_y = arrays(TINY, 5)
     plan = cudnn_ffi.attention.plan(q, k, v, causal=True)
-    version, execute = frontend_call(q, k, v, other_y)
+    version, execute = frontend_call(q, k, v, other_y, use_causal_mask=True)
     calls = {"plan": lambda: plan(q, k, v, out=y), "bound": plan.bind(q, k, v, out=y)}
     *inputs, out = (gpuarray.to_gpu(np.ones(TINY, ml_dtypes.bfloat16)) for _ in range(4))
     calls |= {"plan_on_pycuda": lambda: plan(*inputs, out=out), "frontend": execute}

@@ -25,6 +25,7 @@ NAMES = [
     "model_layers",
     "sequences",
     "attention",
+    "serving",
     "resnet",
 ]
 

@@ -36,6 +36,8 @@ _EXPORTS = {
         "NotInitializedError NotSupportedError StatusError Version installations load"
     ),
     "_ops.attention.operations": "attention attention_backward",
+    "_ops.convolution.causal": "causal_conv causal_conv_backward",
+    "_ops.matmul.grouped": "grouped_matmul grouped_matmul_backward",
     "_ops.attention.rope": "rope rope_backward",
     "_ops.convolution.plain": "conv conv_backward_bias conv_backward_data conv_backward_weights",
     "_ops.convolution.transposed": (

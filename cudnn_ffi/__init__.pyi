@@ -57,7 +57,7 @@ from ._loader import load as load
 from ._backend.target import record_device as record_device
 from ._cuda.device_array import to_device as to_device
 
-__all__ = ['enums', 'ActivationDescriptor', 'AllocFailedError', 'BackendDescriptor', 'BadParamError', 'BoundCall', 'CTCLossDescriptor', 'CaptureError', 'ConvolutionDescriptor', 'CudnnError', 'DeviceArray', 'DeviceRecord', 'DriverError', 'DropoutDescriptor', 'ExecutionFailedError', 'FeatureUnavailableError', 'FilterDescriptor', 'FoldedDescriptors', 'Graph', 'GraphTensor', 'Installation', 'InternalError', 'LRNDescriptor', 'Library', 'LibraryLoadError', 'LibraryNotFoundError', 'NoDeviceError', 'NotInitializedError', 'NotSupportedError', 'OpTensorDescriptor', 'Plan', 'PoolingDescriptor', 'RNN', 'RNNDataDescriptor', 'RNNDescriptor', 'Recording', 'ReduceTensorDescriptor', 'SpatialTransformerDescriptor', 'StatusError', 'TensorDescriptor', 'TensorSpec', 'TensorTransformDescriptor', 'Version', 'absolute', 'absolute_backward', 'activation', 'activation_backward', 'adaptive_avg_pool', 'adaptive_avg_pool_backward', 'add', 'affine_grid', 'affine_grid_backward', 'attention', 'attention_backward', 'avg_pool', 'avg_pool_backward', 'batch_norm', 'batch_norm_backward', 'capture', 'cast', 'ceil', 'ceil_backward', 'concatenate', 'concatenate_backward', 'conv', 'conv_backward_bias', 'conv_backward_data', 'conv_backward_weights', 'conv_transpose', 'conv_transpose_backward_data', 'conv_transpose_backward_weights', 'cos', 'cos_backward', 'cross_entropy', 'cross_entropy_backward', 'ctc_loss', 'ctc_loss_backward', 'div', 'div_backward', 'divisive_norm', 'divisive_norm_backward', 'dropout', 'dropout_backward', 'dropout_state', 'erf', 'erf_backward', 'exp', 'exp_backward', 'fill', 'floor', 'floor_backward', 'folded_backward_data_descriptors', 'grid_sample', 'grid_sample_backward', 'group_norm', 'group_norm_backward', 'installations', 'instance_norm', 'instance_norm_backward', 'layer_norm', 'layer_norm_backward', 'load', 'local_response_norm', 'local_response_norm_backward', 'log', 'log_backward', 'log_softmax', 'log_softmax_backward', 'matmul', 'matmul_backward', 'max_pool', 'max_pool_backward', 'neg', 'neg_backward', 'op_tensor', 'op_tensor_backward', 'pad', 'pad_backward', 'prelu', 'prelu_backward', 'put', 'reciprocal', 'reciprocal_backward', 'record_device', 'reduce', 'reduce_backward', 'resize', 'resize_backward', 'rms_norm', 'rms_norm_backward', 'rnn', 'rnn_backward', 'rope', 'rope_backward', 'rsqrt', 'rsqrt_backward', 'scale', 'sin', 'sin_backward', 'softmax', 'softmax_backward', 'sqrt', 'sqrt_backward', 'take', 'take_backward', 'tan', 'tan_backward', 'to_device', 'transform', 'transform_backward']
+__all__ = ['enums', 'ActivationDescriptor', 'AllocFailedError', 'BackendDescriptor', 'BadParamError', 'BoundCall', 'CTCLossDescriptor', 'CaptureError', 'ConvolutionDescriptor', 'CudnnError', 'DeviceArray', 'DeviceRecord', 'DriverError', 'DropoutDescriptor', 'ExecutionFailedError', 'FeatureUnavailableError', 'FilterDescriptor', 'FoldedDescriptors', 'Graph', 'GraphTensor', 'Installation', 'InternalError', 'LRNDescriptor', 'Library', 'LibraryLoadError', 'LibraryNotFoundError', 'NoDeviceError', 'NotInitializedError', 'NotSupportedError', 'OpTensorDescriptor', 'Plan', 'PoolingDescriptor', 'RNN', 'RNNDataDescriptor', 'RNNDescriptor', 'Recording', 'ReduceTensorDescriptor', 'SpatialTransformerDescriptor', 'StatusError', 'TensorDescriptor', 'TensorSpec', 'TensorTransformDescriptor', 'Version', 'absolute', 'absolute_backward', 'activation', 'activation_backward', 'adaptive_avg_pool', 'adaptive_avg_pool_backward', 'add', 'affine_grid', 'affine_grid_backward', 'attention', 'attention_backward', 'avg_pool', 'avg_pool_backward', 'batch_norm', 'batch_norm_backward', 'capture', 'cast', 'causal_conv', 'causal_conv_backward', 'ceil', 'ceil_backward', 'concatenate', 'concatenate_backward', 'conv', 'conv_backward_bias', 'conv_backward_data', 'conv_backward_weights', 'conv_transpose', 'conv_transpose_backward_data', 'conv_transpose_backward_weights', 'cos', 'cos_backward', 'cross_entropy', 'cross_entropy_backward', 'ctc_loss', 'ctc_loss_backward', 'div', 'div_backward', 'divisive_norm', 'divisive_norm_backward', 'dropout', 'dropout_backward', 'dropout_state', 'erf', 'erf_backward', 'exp', 'exp_backward', 'fill', 'floor', 'floor_backward', 'folded_backward_data_descriptors', 'grid_sample', 'grid_sample_backward', 'group_norm', 'group_norm_backward', 'grouped_matmul', 'grouped_matmul_backward', 'installations', 'instance_norm', 'instance_norm_backward', 'layer_norm', 'layer_norm_backward', 'load', 'local_response_norm', 'local_response_norm_backward', 'log', 'log_backward', 'log_softmax', 'log_softmax_backward', 'matmul', 'matmul_backward', 'max_pool', 'max_pool_backward', 'neg', 'neg_backward', 'op_tensor', 'op_tensor_backward', 'pad', 'pad_backward', 'prelu', 'prelu_backward', 'put', 'reciprocal', 'reciprocal_backward', 'record_device', 'reduce', 'reduce_backward', 'resize', 'resize_backward', 'rms_norm', 'rms_norm_backward', 'rnn', 'rnn_backward', 'rope', 'rope_backward', 'rsqrt', 'rsqrt_backward', 'scale', 'sin', 'sin_backward', 'softmax', 'softmax_backward', 'sqrt', 'sqrt_backward', 'take', 'take_backward', 'tan', 'tan_backward', 'to_device', 'transform', 'transform_backward']
 _A = TypeVar("_A")  # the type of the first input, which the results have too
 
 class _OnePlan(Plan):
@@ -231,6 +231,27 @@ class _DxDscaleMaybeDbiasMaybePlan(Plan):
     def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DxDscaleMaybeDbiasMaybe[_A]: ...
     @overload
     def __call__(self, /, **kwargs: Any) -> _DxDscaleMaybeDbiasMaybe[Any]: ...
+
+class _DxDw(NamedTuple, Generic[_A]):
+    dx: _A
+    dw: _A
+
+class _DxDwPlan(Plan):
+    @overload  # type: ignore[override]
+    def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DxDw[_A]: ...
+    @overload
+    def __call__(self, /, **kwargs: Any) -> _DxDw[Any]: ...
+
+class _DxDwDbias(NamedTuple, Generic[_A]):
+    dx: _A
+    dw: _A
+    dbias: _A
+
+class _DxDwDbiasPlan(Plan):
+    @overload  # type: ignore[override]
+    def __call__(self, first: _A, /, *args: Any, **kwargs: Any) -> _DxDwDbias[_A]: ...
+    @overload
+    def __call__(self, /, **kwargs: Any) -> _DxDwDbias[Any]: ...
 
 class _DxDwDhxDcxMaybe(tuple[_A, ...]):
     dx: _A
@@ -423,7 +444,7 @@ affine_grid_backward: _affine_grid_backward
 
 class _attention:
     @overload
-    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, v_scale: float | GpuScalar | None = None, **keywords: Unpack[Keywords]) -> _A:
         """softmax(q @ k.T * scale + bias) @ v, on arrays of shape (batch, heads, length, head size).
 
         `k` and `v` may have fewer heads than `q`; each then serves a run of consecutive query heads.
@@ -434,27 +455,27 @@ class _attention:
         In `training` the result is (y, logsumexp). `dropout` adds a reserve, and
         `attention_backward` takes them all. The manual's page on attention has the other keywords."""
     @overload
-    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _YReserve[_A]: ...
+    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, v_scale: float | GpuScalar | None = None, **keywords: Unpack[Keywords]) -> _YReserve[_A]: ...
     @overload
-    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _YLogsumexp[_A]: ...
+    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, v_scale: float | GpuScalar | None = None, **keywords: Unpack[Keywords]) -> _YLogsumexp[_A]: ...
     @overload
-    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _YLogsumexpReserve[_A]: ...
+    def __call__(self, q: _A, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, v_scale: float | GpuScalar | None = None, **keywords: Unpack[Keywords]) -> _YLogsumexpReserve[_A]: ...
     @overload
-    def __call__(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> Any: ...
+    def __call__(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, v_scale: float | GpuScalar | None = None, **keywords: Unpack[Keywords]) -> Any: ...
     @overload
-    def __call__(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> Any: ...
+    def __call__(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, v_scale: float | GpuScalar | None = None, **keywords: Unpack[Keywords]) -> Any: ...
     @overload
-    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, v_scale: float | GpuScalar | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
     @overload
-    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _YReservePlan: ...
+    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[False] = False, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, v_scale: float | GpuScalar | None = None, **keywords: Unpack[Keywords]) -> _YReservePlan: ...
     @overload
-    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _YLogsumexpPlan: ...
+    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, v_scale: float | GpuScalar | None = None, **keywords: Unpack[Keywords]) -> _YLogsumexpPlan: ...
     @overload
-    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> _YLogsumexpReservePlan: ...
+    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: Literal[True], window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, v_scale: float | GpuScalar | None = None, **keywords: Unpack[Keywords]) -> _YLogsumexpReservePlan: ...
     @overload
-    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> Plan: ...
+    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: None = None, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, v_scale: float | GpuScalar | None = None, **keywords: Unpack[Keywords]) -> Plan: ...
     @overload
-    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, **keywords: Unpack[Keywords]) -> Plan: ...
+    def plan(self, q: Any, k: Any, v: Any, *, bias: Any = None, q_lengths: Any = None, kv_lengths: Any = None, scale: float | GpuScalar | None = None, causal: bool | Literal['top_left', 'bottom_right'] = False, training: bool, window: Sequence[int | None] | None = None, mask: Any = None, softcap: float | None = None, alibi: Any = None, sinks: Any = None, dropout: float = 0.0, state: object, page_table: Any = None, q_offsets: Any = None, kv_offsets: Any = None, max_length: int | Sequence[int] | None = None, v_scale: float | GpuScalar | None = None, **keywords: Unpack[Keywords]) -> Plan: ...
 attention: _attention
 
 class _attention_backward:
@@ -545,6 +566,26 @@ class _cast:
     def plan(self, x: Any, dtype: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 cast: _cast
 
+class _causal_conv:
+    def __call__(self, x: _A, w: Any, bias: Any = None, *, activation: Literal['silu', 'swish'] | None = None, **keywords: Unpack[Keywords]) -> _A:
+        """Filter each channel of `x` (N, C, length) with its row of `w` (C, window).
+
+        The last weight meets the current element. `activation` is None or "silu"."""
+    def plan(self, x: Any, w: Any, bias: Any = None, *, activation: Literal['silu', 'swish'] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+causal_conv: _causal_conv
+
+class _causal_conv_backward:
+    @overload
+    def __call__(self, dy: _A, x: Any, w: Any, bias: None = None, *, activation: Literal['silu', 'swish'] | None = None, **keywords: Unpack[Keywords]) -> _DxDw[_A]:
+        """The gradients (dx, dw) of `causal_conv`, then dbias if it had a bias."""
+    @overload
+    def __call__(self, dy: _A, x: Any, w: Any, bias: object, *, activation: Literal['silu', 'swish'] | None = None, **keywords: Unpack[Keywords]) -> _DxDwDbias[_A]: ...
+    @overload
+    def plan(self, dy: Any, x: Any, w: Any, bias: None = None, *, activation: Literal['silu', 'swish'] | None = None, **keywords: Unpack[Keywords]) -> _DxDwPlan: ...
+    @overload
+    def plan(self, dy: Any, x: Any, w: Any, bias: object, *, activation: Literal['silu', 'swish'] | None = None, **keywords: Unpack[Keywords]) -> _DxDwDbiasPlan: ...
+causal_conv_backward: _causal_conv_backward
+
 class _ceil:
     def __call__(self, x: _A, **keywords: Unpack[Keywords]) -> _A:
         """The ceiling of each element."""
@@ -570,14 +611,17 @@ class _concatenate_backward:
 concatenate_backward: _concatenate_backward
 
 class _conv:
-    def __call__(self, x: _A, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, x: _A, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, x_scale: Any = None, w_scale: Any = None, out_scale: Any = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _A:
         """activation(x * w + bias + residual), a cross-correlation in 1, 2 or 3 dimensions.
 
         `x` is (N, C, *spatial), `w` is (K, C / groups, *window) and `bias` is (K,). `padding` is a
         number, one number or (before, after) pair for each axis, "valid", or "same", which gives
         ceil(size / stride) outputs. `activation` is "relu", "sigmoid", "tanh", "elu", "swish" or
-        "gelu". `residual` broadcasts. `mode="convolution"` reverses the window of `w`."""
-    def plan(self, x: Any, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+        "gelu". `residual` broadcasts. `mode="convolution"` reverses the window of `w`.
+
+        For int8 and FP8 data, the sums are multiplied by `x_scale` and `w_scale`, and the result is
+        divided by `out_scale` and rounded to `out_dtype`."""
+    def plan(self, x: Any, w: Any, bias: Any = None, *, stride: int | Sequence[int] = 1, padding: int | Literal['same', 'valid'] | Sequence[int | Sequence[int]] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, mode: Literal['cross_correlation', 'convolution'] = 'cross_correlation', residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, x_scale: Any = None, w_scale: Any = None, out_scale: Any = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 conv: _conv
 
 class _conv_backward_bias:
@@ -828,6 +872,21 @@ class _group_norm_backward:
     def plan(self, dy: Any, x: Any, groups: int, mean: Any, inv_std: Any, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, **keywords: Unpack[Keywords]) -> _DxDscaleMaybeDbiasMaybePlan: ...
 group_norm_backward: _group_norm_backward
 
+class _grouped_matmul:
+    def __call__(self, a: _A, b: Any, offsets: Any, **keywords: Unpack[Keywords]) -> _A:
+        """a[offsets[e]:offsets[e + 1]] @ b[e] for each expert e.
+
+        `a` is (rows, k) and `b` (experts, k, n). `offsets` rise from 0 to the number of rows. On the
+        GPU they are int32, and are not checked."""
+    def plan(self, a: Any, b: Any, offsets: Any, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+grouped_matmul: _grouped_matmul
+
+class _grouped_matmul_backward:
+    def __call__(self, dy: _A, a: Any, b: Any, offsets: Any, **keywords: Unpack[Keywords]) -> _DaDb[_A]:
+        """The gradients (da, db) of `grouped_matmul`."""
+    def plan(self, dy: Any, a: Any, b: Any, offsets: Any, **keywords: Unpack[Keywords]) -> _DaDbPlan: ...
+grouped_matmul_backward: _grouped_matmul_backward
+
 class _instance_norm:
     @overload
     def __call__(self, x: _A, scale: Any = None, bias: Any = None, *, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, training: Literal[False] = False, eps: float | GpuScalar = 1e-05, **keywords: Unpack[Keywords]) -> _A:
@@ -915,12 +974,15 @@ class _log_softmax_backward:
 log_softmax_backward: _log_softmax_backward
 
 class _matmul:
-    def __call__(self, a: _A, b: Any, bias: Any = None, *, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _A:
+    def __call__(self, a: _A, b: Any, bias: Any = None, *, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, a_scale: Any = None, b_scale: Any = None, out_scale: Any = None, b_bits: Literal[4] | None = None, **keywords: Unpack[Keywords]) -> _A:
         """activation(a @ b + bias + residual), for `a` (..., m, k), `b` (..., k, n) and `bias` (n,).
 
         The leading axes and `residual` broadcast as in NumPy. A transposed view is used without a copy.
-        With `out_dtype="float32"`, the result of 16-bit data is not rounded to its type."""
-    def plan(self, a: Any, b: Any, bias: Any = None, *, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
+        With `out_dtype="float32"`, the result of 16-bit data is not rounded to its type.
+
+        For int8 and FP8 data, the sums are multiplied by `a_scale` and `b_scale`, and the result is
+        divided by `out_scale`. With `b_bits=4`, each byte of `b` holds two rows."""
+    def plan(self, a: Any, b: Any, bias: Any = None, *, residual: Any = None, activation: Literal['relu', 'sigmoid', 'tanh', 'elu', 'swish', 'silu', 'gelu'] | None = None, out_dtype: Any = None, a_scale: Any = None, b_scale: Any = None, out_scale: Any = None, b_bits: Literal[4] | None = None, **keywords: Unpack[Keywords]) -> _OnePlan: ...
 matmul: _matmul
 
 class _matmul_backward:

@@ -34,6 +34,7 @@ class Value:
     place: Any = None
     constant: float | Late | None = None  # read from the host
     name: str = ""
+    c_type: str = ""  # a member of `enums.DataType` that no array has, in place of the spec's
     starts: Value | None = None  # of each item of the batch, in elements, where they are packed
 
     def __str__(self) -> str:
@@ -132,6 +133,10 @@ class Description:
         )
         return result
 
+    @staticmethod
+    def sum_dtype(factor: Value) -> str:
+        return "int32" if factor.spec.dtype == "int8" else compute_dtype(factor.spec.dtype)
+
     def convolution(self, form: str, geometry: Geometry, x: Value, w: Value, y: Value) -> None:
         """One of the `CONVOLUTIONS`. It takes no beta: see the fault "ignored_beta"."""
         self.geometry = geometry
@@ -140,7 +145,7 @@ class Description:
         scalar = float if dtype == "float64" else np.float32
         settings = Node(
             "convolution",
-            comp_type=data_type(compute_dtype(dtype)),
+            comp_type=data_type(self.sum_dtype(x if form == "backward_filter" else w)),
             conv_mode=enums.ConvolutionMode.CROSS_CORRELATION,
             spatial_dims=len(geometry.stride),
             pre_paddings=geometry.pad_before,
@@ -155,7 +160,7 @@ class Description:
 
     def matmul(self, a: Value, b: Value, **lengths: Value | None) -> Value:
         """`lengths` may give m, n or k for each item of the batch."""
-        dtype = compute_dtype(a.spec.dtype)
+        dtype = self.sum_dtype(a)
         self.multiplies_float32 |= b.spec.dtype == "float32"
         batch = map(max, a.spec.shape[:-2], b.spec.shape[:-2])
         c = self.virtual(TensorSpec((*batch, a.spec.shape[-2], b.spec.shape[-1]), dtype))
@@ -238,6 +243,7 @@ class Description:
         tensors = [
             f"{value}: {value.spec}{'' if value.place else ' (virtual)'}"
             + (f" from {value.starts}" if value.starts else "")
+            + (f" as {value.c_type}" if value.c_type else "")
             for value in self.values
             if value.constant is None
         ]

@@ -735,6 +735,12 @@ FAULTS = {
         since=DROPPING_RELEASE,
         gpus=(0, OLDEST_KEPT - 1),
     ),
+    "no_fp8": Fault(
+        "Products, convolutions and attention of FP8 data",
+        "Refused",
+        "Reported: NVIDIA's support matrix",
+        gpus=(0, 88),
+    ),
     "no_fusion_engines": Fault(
         "gelu, float16 matrix products and other fusions have no engine",
         "Separate calls",

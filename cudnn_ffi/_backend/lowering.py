@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cudnn_ffi import enums
 from cudnn_ffi._backend.description import Description, Node, Value
 from cudnn_ffi._backend.descriptor import BackendDescriptor, data_type, finalized
 from cudnn_ffi._backend.target import Target
@@ -18,7 +19,7 @@ def lower(description: Description, target: Target, is_dynamic: bool = False) ->
             library,
             "tensor",
             unique_id=value.uid,
-            data_type=data_type(value.spec.dtype),
+            data_type=enums.DataType[value.c_type] if value.c_type else data_type(value.spec.dtype),
             dimensions=value.spec.shape,
             strides=value.spec.strides,
             byte_alignment=value.spec.alignment,

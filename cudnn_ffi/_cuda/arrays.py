@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -20,6 +21,8 @@ Array: TypeAlias = Any
 
 Maker = Callable[[Array], tuple[Array, int]]
 
+_UNSPELLED = re.compile(r"bfloat16|float8_\w+")
+
 
 class Kind:
     """How to work with one library's arrays. This base goes by `__cuda_array_interface__`."""
@@ -36,13 +39,13 @@ class Kind:
             raise ValueError("masked arrays are not supported")
         pointer, read_only = interface["data"]
         strides = interface.get("strides")
-        # bfloat16 has no type string and passes as "<V2" or even "<f2", so ask the array.
-        is_bfloat16 = "bfloat16" in str(getattr(array, "dtype", ""))
+        # These have no type string, and pass as "<V2", "|V1" or even "<f2": so ask the array.
+        found = _UNSPELLED.search(str(getattr(array, "dtype", "")))
         return (
             self,
             tuple(interface["shape"]),
             strides and tuple(strides),
-            "bfloat16" if is_bfloat16 else interface["typestr"],
+            found[0] if found else interface["typestr"],
             read_only,
             pointer or 0,
         )

@@ -12,7 +12,7 @@ from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.context import current_context
 from cudnn_ffi._cuda.driver import CaptureError, ffi
 from cudnn_ffi._cuda.memory import Memory
-from cudnn_ffi._tensors.dtypes import decode, encode
+from cudnn_ffi._tensors.dtypes import UNKNOWN_TO_NUMPY, decode, encode
 from cudnn_ffi._tensors.spec import TensorSpec, has_layout, memory_order
 
 
@@ -43,7 +43,7 @@ class DeviceArray:
         return tuple(stride * self._spec.itemsize for stride in self._spec.strides)
 
     def get(self) -> npt.NDArray[Any]:
-        """Wait for the GPU and copy to a NumPy array; bfloat16 arrives as float32, exactly."""
+        """Wait for the GPU and copy to a NumPy array; bfloat16 and FP8 arrive as float32."""
         order = memory_order(self._spec)
         host = np.empty([self.shape[axis] for axis in order], encode(0, self.dtype).dtype)
         self._copy("cuMemcpyDtoH_v2", ffi.from_buffer(host), self._memory.pointer)
@@ -97,7 +97,9 @@ class DeviceArray:
             "version": 3,
             "shape": self.shape,
             "strides": self.strides,
-            "typestr": "<V2" if self.dtype == "bfloat16" else np.dtype(self.dtype).str,
+            "typestr": f"<V{self._spec.itemsize}"
+            if self.dtype in UNKNOWN_TO_NUMPY
+            else np.dtype(self.dtype).str,
             "data": (self._memory.pointer, False),
             "stream": None,
         }

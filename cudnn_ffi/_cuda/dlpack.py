@@ -7,7 +7,8 @@ from typing import Any
 
 NO_STREAM = -1  # asks the producer not to order anything
 _GPU_DEVICE_TYPES = (2, 13)  # kDLCUDA, kDLCUDAManaged
-_TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_WHOLE_NAMES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
 _READ_ONLY = 1
 _LEGACY_STREAM = 1
 
@@ -71,7 +72,7 @@ def read(capsule: Any) -> tuple[int, tuple[int, ...], tuple[int, ...] | None, st
     else:
         tensor, read_only = _Tensor.from_address(address), False
     kind = _TYPE_CODES.get(tensor.code, "opaque")
-    dtype = kind if kind == "bool" else f"{kind}{tensor.bits}"
+    dtype = _WHOLE_NAMES.get(tensor.code, f"{kind}{tensor.bits}")
     if tensor.lanes != 1:
         dtype += f"x{tensor.lanes}"
     axes = range(tensor.ndim)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import re
+import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ AXIS_WORDS = "size", "multiplier", "shift", "target", "source", "index"
 # How each type lies in memory. A number stands for that many bytes, which are moved as they are.
 _STORED = {"float16": "u16", "bfloat16": "u16", "float32": "u32", "float64": "u64"}
 _STORED |= {"bool": "u8", "int8": "s8", "uint8": "u8", "int32": "s32", "int64": "s64"}
+_STORED |= {"float8_e4m3fn": "u8", "float8_e5m2": "u8"}
 _STORED |= {"1": "u8", "2": "u16", "4": "u32", "8": "u64", "16": "v2.u64"}
 
 # From the register %bits to the one that is named after its type, and back.
@@ -51,6 +53,39 @@ _PACK = {
     "float32": ("f32", ["cvt.u64.u32 %bits, %f32"]),
     "float64": ("f64", ["mov.b64 %bits, %f64"]),
 }
+
+
+def _hex(number: float) -> str:
+    return f"0f{struct.pack('>f', number).hex()}"
+
+
+def _to_fp8(digits: int, least: int, largest: float) -> list[str]:
+    """To nearest even, saturating, on any GPU. 2**`least` is the smallest normal number."""
+    dropped = 23 - digits
+    lift = _hex(2.0 ** (least + dropped))  # beside which a subnormal's unit is the last bit
+    return [
+        *("and.b32 %a, %f32, 2147483647", f"min.f32 %a, %a, {_hex(largest)}"),
+        *(f"bfe.u32 %b, %a, {dropped}, 1", "add.u32 %b, %b, %a"),
+        f"sub.u32 %b, %b, {(126 + least << 23) - (1 << dropped - 1) + 1}",
+        *(f"shr.u32 %b, %b, {dropped}", f"setp.lt.f32 %p, %a, {_hex(2.0**least)}"),
+        *(f"add.f32 %a, %a, {lift}", "@%p and.b32 %b, %a, 127"),
+        *("setp.nan.f32 %p, %f32, %f32", "@%p mov.b32 %b, 127"),
+        *("shr.u32 %a, %f32, 31", "mad.lo.u32 %b, %a, 128, %b", "cvt.u64.u32 %bits, %b"),
+    ]
+
+
+_FROM_HALF = ["cvt.u16.u32 %f16, %a", "cvt.f32.f16 %f32, %f16"]
+_UNPACK["float8_e5m2"] = "f32", ["cvt.u32.u64 %a, %bits", "shl.b32 %a, %a, 8", *_FROM_HALF]
+_UNPACK["float8_e4m3fn"] = (
+    "f32",
+    [
+        *("cvt.u32.u64 %b, %bits", "and.b32 %a, %b, 127", "setp.eq.u32 %p, %a, 127"),
+        *("and.b32 %a, %b, 128", "add.u32 %a, %a, %b", "shl.b32 %a, %a, 7"),  # the sign moves by 8
+        *("@%p mov.b32 %a, 32767", *_FROM_HALF, f"mul.f32 %f32, %f32, {_hex(256)}"),
+    ],
+)
+_PACK["float8_e4m3fn"] = "f32", _to_fp8(3, -6, 448)
+_PACK["float8_e5m2"] = "f32", _to_fp8(2, -14, 57344)
 _INTEGER_IN, _INTEGER_OUT = ("s64", ["mov.b64 %s64, %bits"]), ("s64", ["mov.b64 %bits, %s64"])
 
 _REGISTERS = {

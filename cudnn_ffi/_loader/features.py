@@ -42,6 +42,7 @@ class Feature:
 
 FEATURES: dict[str, Feature] = {}
 _legacy = partial(Feature, within="legacy_api")
+_compiled = partial(Feature, nvrtc=True, within="runtime_fusion")
 
 
 class Features:
@@ -110,6 +111,19 @@ class Features:
         "CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR",
         since=(9, 15, 1),
     )
+    int8 = _compiled("Scaled int8 products and convolutions", "CUDNN_DATA_INT8", since=(9, 10, 2))
+    fp8 = _compiled(
+        "FP8 products, convolutions and attention", "CUDNN_DATA_FP8_E4M3", since=(9, 10, 2)
+    )
+    block_scales = _compiled(
+        "Quantised weights under 16-bit data", "CUDNN_DATA_INT4", since=(9, 14)
+    )
+    grouped_matmul = _compiled(
+        "Products of a mixture of experts",
+        "CUDNN_BACKEND_OPERATION_MOE_GROUPED_MATMUL_DESCRIPTOR",
+        since=(9, 18),
+    )
+    causal_conv = _legacy("The causal 1-D convolution", "cudnnCausalConv1dForward")
     swish = _legacy("A kernel for swish", "cudnnSetActivationDescriptorSwishBeta")
     rnn_v8 = _legacy("The current RNN API", "cudnnRNNForward")
     rnn_v7 = _legacy("The RNN API of cuDNN 7", "cudnnRNNForwardTrainingEx")

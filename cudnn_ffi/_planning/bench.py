@@ -47,7 +47,9 @@ class Bench:
             pointers[name] = self._buffer(name, spec.nbytes + shift, byte).pointer + shift
             if name in counts and spec.size:
                 self._memory[name].fill(
-                    np.r_[np.zeros(shift // 4, "int32"), as_stored(counts[name], spec)]
+                    np.r_[
+                        np.zeros(shift // spec.itemsize, spec.dtype), as_stored(counts[name], spec)
+                    ]
                 )
         workspace = self._buffer("<workspace>", executable.workspace_size)
         launches = executable.bind(pointers, workspace, self._stream.handle)

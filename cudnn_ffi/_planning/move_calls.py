@@ -14,7 +14,7 @@ from cudnn_ffi._arguments import INT32_MAX
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._cuda import driver, mover
 from cudnn_ffi._planning.calls import Call, Launch
-from cudnn_ffi._tensors.dtypes import FLOATS
+from cudnn_ffi._tensors.dtypes import FLOATS, FP8
 from cudnn_ffi._tensors.view import STREAM, Addresses, View
 
 INDEX_TYPES = "int32", "int64"
@@ -53,7 +53,11 @@ def move_calls(
         strides[1][axis] *= -1
     if index:
         own, limit = strides[0 if scatters else 1], indexed.shape[index.axis]
-        words |= {"step": own[index.axis], "limit": limit, "missing": -(source.dtype in FLOATS)}
+        words |= {
+            "step": own[index.axis],
+            "limit": limit,
+            "missing": -(source.dtype in (*FLOATS, *FP8)),
+        }
         words["ignored"] = index.ignored or 0
         own[index.axis] = 0
     else:

@@ -123,7 +123,7 @@ class Problem:
         return False
 
     def typical_counts(self) -> dict[str, Any]:
-        """A number or an array for each int32 input, so that a trial run does a real one's work."""
+        """A number or an array for each integer input, so that a trial does real work."""
         return {}
 
     def noise(self, name: str, normal: Floats) -> Floats:

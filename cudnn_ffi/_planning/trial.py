@@ -15,11 +15,12 @@ from cudnn_ffi._loader import AllocFailedError, StatusError
 from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.reserve import RESERVE
-from cudnn_ffi._tensors.dtypes import FLOATS, Floats, decode, encode
+from cudnn_ffi._tensors.dtypes import FLOATS, QUANTIZED, Floats, decode, encode
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, as_stored
 
 # Of an element's size plus the root mean square of all. That of float32 is below what TF32 loses.
 _TOLERANCE = {"float16": 1e-2, "bfloat16": 6e-2, "float32": 3e-4, "float64": 1e-9}
+_COARSE_RESULTS = {"int8": 0.15, "float8_e4m3fn": 0.15, "float8_e5m2": 0.3}  # a step of theirs
 _LEAST_SCALE = 0.05  # for results that cancel to 0
 _NOTHING = -1e20  # below it, the logsumexp of no scores, which each engine has its own way
 _OUTLIERS = 1e-5  # a last bit may tip a comparison
@@ -87,7 +88,8 @@ class Trial:
         dtypes = {spec.dtype for spec in self._specs.values()} | self._request.problem.roundings()
         if self._request.options.allow_tf32 and "float32" in dtypes:
             dtypes.add("float16")  # which has as many digits
-        return max(_TOLERANCE.get(dtype, 0) for dtype in dtypes)
+        coarse = (_COARSE_RESULTS.get(spec.dtype, 0) for _, spec in self._request.outputs)
+        return max(0, *coarse, *(_TOLERANCE.get(dtype, 0) for dtype in dtypes))
 
     @functools.cached_property
     def _noise(self) -> dict[str, npt.NDArray[Any]]:
@@ -97,7 +99,7 @@ class Trial:
             spec = self._specs[name]
             # Equal periods would add up in step, and overflow a long sum.
             size = min(spec.nbytes // spec.itemsize, _PERIOD - 6 * index)
-            if spec.dtype in FLOATS:
+            if spec.dtype in (*FLOATS, *QUANTIZED):
                 noise[name] = encode(problem.noise(name, rng.standard_normal(size)), spec.dtype)
             elif spec.dtype == "bool":
                 noise[name] = problem.noise(name, rng.standard_normal(size)) > 0
@@ -150,8 +152,9 @@ def _sample(array: Guarded, spec: TensorSpec) -> Floats:
     values = (
         bits if spec.dtype == "bool" else decode(raw.view(encode(0, spec.dtype).dtype), spec.dtype)
     )
+    is_poison = (bits == np.iinfo(bits.dtype).max) & (not spec.dtype.startswith("int"))  # or -1
     with np.errstate(invalid="ignore"):  # for signalling NaNs
-        return np.where(bits == np.iinfo(bits.dtype).max, np.inf, values.astype(np.float64))
+        return np.where(is_poison, np.inf, values.astype(np.float64))
 
 
 def _count_differences(result: Floats, expected: Floats, tolerance: float) -> int:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cudnn_ffi._tensors.dtypes import FLOATS, compute_dtype, decode, encode
+from cudnn_ffi._tensors.dtypes import FLOATS, QUANTIZED, compute_dtype, decode, encode
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, dense_strides
 from cudnn_ffi._verify.tape import Data, Tensor
 
@@ -167,7 +167,7 @@ class Case:
         )
 
     def _spec(self, shape: Sequence[int], dtype: str) -> TensorSpec:
-        if dtype not in FLOATS:
+        if dtype not in (*FLOATS, *QUANTIZED):
             return TensorSpec(shape, dtype)
         if self.layout != "views":
             return TensorSpec(shape, dtype, layout=self.layout if len(shape) > 2 else None)

@@ -22,6 +22,7 @@ from cudnn_ffi._verify.tape import Data, Tensor
 
 # What an element may be off by, times the sum of its own size and that of the terms in it.
 TOLERANCE = {"float16": 4e-3, "bfloat16": 3.2e-2, "float32": 3e-5, "float64": 1e-11}
+TOLERANCE |= {"int8": 1e-2, "float8_e4m3fn": 0.07, "float8_e5m2": 0.13}  # just over half a step
 _LEAST_TERMS = 0.25  # inputs are near 1, so a smaller result is one that cancels
 _BAND = 4096
 

@@ -126,7 +126,6 @@ def test_binding_jax_arrays_needs_an_out():
         plan.bind(x, w)
 
 
-@pytest.mark.needs("attention")
 def test_integers_may_have_gaps():
     q, lengths = to_device(random((2, 1, 8, 8)), "float16"), [[1, 8], [1, 8]]
     y = cudnn.attention(q, q, q, kv_lengths=cupy.array(lengths, "int32")[:, 0])

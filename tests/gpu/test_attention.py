@@ -7,8 +7,6 @@ from cudnn_ffi._backend import engines
 from cudnn_ffi._planning import search
 from tests.gpu.support import afresh, assert_close, has_fault, leaf, random, torch
 
-pytestmark = pytest.mark.needs("attention", "bfloat16")
-
 
 def reference(q, k, v, bias=0, q_lengths=None, kv_lengths=None, scale=None, causal=False):
     """The result and the log of the softmax's divisor, by the definition."""
@@ -101,18 +99,22 @@ def test_bias_gradient(settings):
     assert Heads("float16", **settings).check(bias_gradient=True)._fields[3] == "dbias"
 
 
+@pytest.mark.needs("bfloat16")
 def test_inference():
     heads = Heads("bfloat16", causal=True)
     assert_close(cudnn.attention(**heads.gpu, causal=True), heads.y, "bfloat16")
 
 
+@pytest.mark.needs("bfloat16")
 def test_a_deterministic_gradient_repeats():
     heads = Heads("bfloat16", (1, 4, 640, 64), (1, 2, 640, 64))
     first, second = (heads.check(deterministic=True) for _ in range(2))
     assert all(np.array_equal(a.get(), b.get()) for a, b in zip(first, second, strict=True))
 
 
+@pytest.mark.needs("attention")
 def test_plans_from_disk_need_no_search(monkeypatch):
+    cudnn.load().require("attention")
     heads = Heads("float16", (1, 2, 128, 64), scale=0.4, causal=True)
     heads.check()
     monkeypatch.delattr(search.Search, "along")
@@ -130,6 +132,7 @@ def test_a_tuned_plan_can_be_captured():
     assert_close(out, heads.y, "float16")
 
 
+@pytest.mark.needs("bfloat16")
 def test_views_of_one_projection_need_no_copy():
     heads = Heads("bfloat16", causal=True)
     packed = torch.stack([each.detach().transpose(1, 2) for each in heads.host.values()], 2)
@@ -141,9 +144,13 @@ def test_views_of_one_projection_need_no_copy():
     dy = torch.empty_like(y).copy_(torch.tensor(heads.dy))
     backward = plan.backward()
     heads.check_gradients(backward(dy, q, k, v, y, logsumexp))
-    assert not {"move", "cudnnTransformTensor"} & {*f"{plan.engine} {backward.engine}".split()}
+    assert plan.fused == cudnn.load().features.attention
+    assert not plan.fused or not {"move", "cudnnTransformTensor"} & {
+        *f"{plan.engine} {backward.engine}".split()
+    }
 
 
+@pytest.mark.needs("bfloat16")
 def test_gradients_fill_one_packed_array_past_the_lengths():
     heads = Heads("bfloat16", kv_lengths=[0, 70])
     forward = cudnn.attention(**heads.gpu, training=True)

@@ -198,7 +198,7 @@ def test_more_ties_than_float16_can_count():
     case.check(cudnn.reduce_backward, arguments, {"dx": np.full(x.shape, 1 / 32)})
 
 
-@pytest.mark.needs("attention", "bfloat16")
+@pytest.mark.needs("bfloat16")
 def test_one_query_in_a_sequence_of_length_0():
     case = checked("bfloat16", engines=3)
     q, k, v = (case.normal((2, 1, length, 64)) for length in (1, 8, 8))
@@ -208,7 +208,6 @@ def test_one_query_in_a_sequence_of_length_0():
     case.check(cudnn.attention, {"q": q, "k": k, "v": v, "q_lengths": lengths}, {"y": y})
 
 
-@pytest.mark.needs("attention")
 def test_the_gradient_of_attention_with_lengths_stays_inside_dq():
     case = checked("float16", engines=2)
     shapes = (3, 3, 33, 128), (3, 1, 48, 128), (3, 1, 48, 64), (3, 3, 33, 64)
@@ -380,7 +379,6 @@ def test_a_broadcast_beside_a_norm():
     case.check(graph, {"x": x, "s": s, "t": t}, {"y": t - normalised(x, (1,), eps=1e-5)[0] * s - s})
 
 
-@pytest.mark.needs("attention")
 @pytest.mark.parametrize("dtype", ["bfloat16"])
 @pytest.mark.parametrize(
     ("queries", "keys"), [(1, 64), (1, 128), (1, 256), (64, 64), (128, 64), (128, 128), (704, 704)]

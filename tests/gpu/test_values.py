@@ -38,7 +38,6 @@ def test_a_replay_keeps_host_scalars_and_reads_those_on_the_gpu():
         assert_close(result, factor * values + shift)
 
 
-@pytest.mark.needs("attention")
 def test_attention_takes_a_new_scale_without_a_new_plan(monkeypatch):
     host = [random((1, 2, 40, 32), "float16", seed) for seed in range(3)]
     q, k, v = (to_device(each, "float16") for each in host)

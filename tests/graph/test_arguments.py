@@ -9,7 +9,6 @@ from cudnn_ffi import TensorSpec
 from tests.graph.cases import half, single
 
 Q, X = half(2, 4, 16, 32), half(5, 8)
-WIDE = half(1, 1, 16, 264)
 VALID = {
     "attention": {"q": Q, "k": Q, "v": Q},
     "attention_backward": dict.fromkeys(["dy", *"qkvy"], Q) | {"logsumexp": single(2, 4, 16)},
@@ -21,21 +20,17 @@ VALID = {
 }
 
 
-def all_heads(spec):
-    return dict.fromkeys(["dy", *"qkvy"], spec) | {"logsumexp": single(*spec.shape[:3])}
-
-
 @pytest.mark.parametrize(
     ("name", "changes", "error", "message"),
     [
-        ("attention", {"q": single(2, 4, 16, 32)}, TypeError, "q must be float16 or bfloat16"),
+        ("attention", {"q": single(2, 4, 16, 32)}, TypeError, "k must be float32"),
         ("attention", {"q": half(4, 16, 32)}, ValueError, "q must have 4 axes"),
-        ("attention", {"v": half(2, 4, 16, 12)}, ValueError, "attention .* 8, but that of v is 12"),
+        ("attention", {"v": half(2, 4, 16, 0)}, ValueError, "v must have a head size above 0"),
         ("attention", {"k": half(2, 3, 16, 32)}, ValueError, "3 heads of k must divide"),
         ("attention", {"k": half(2, 4, 16, 64)}, ValueError, "k must have shape"),
         ("attention", {"k": half(2, 4, 0, 32)}, ValueError, "at least one key"),
         ("attention", {"v": half(2, 4, 17, 32)}, ValueError, "v must have shape"),
-        ("attention", {"bias": half(3, 16, 16)}, ValueError, "bias must have the shape"),
+        ("attention", {"bias": half(3, 16, 16)}, ValueError, "bias must have shape"),
         ("attention", {"bias": TensorSpec((16, 16), "bool")}, TypeError, "bias must be float16"),
         (
             "attention",
@@ -44,13 +39,12 @@ def all_heads(spec):
             "kv_lengths must be int32",
         ),
         ("attention", {"q_lengths": TensorSpec(3, "int32")}, ValueError, "q_lengths must have"),
-        ("attention", {"q_lengths": [3, 4]}, TypeError, "q_lengths"),
+        ("attention", {"q_lengths": [3, 4.5]}, TypeError, "q_lengths"),
         ("attention", {"scale": math.nan}, ValueError, "scale must be positive"),
-        ("attention", {"causal": "yes"}, TypeError, "causal must be True or False"),
+        ("attention", {"causal": 2}, TypeError, "causal must be True or False"),
         ("attention_backward", {"logsumexp": half(2, 4, 16)}, TypeError, "logsumexp must be"),
         ("attention_backward", {"dy": half(2, 4, 8, 32)}, ValueError, "dy must have shape"),
         ("attention_backward", {"bias_gradient": True}, ValueError, "needs a bias"),
-        ("attention_backward", all_heads(WIDE), ValueError, "head size of 256"),
         ("matmul", {"b": half(7, 3)}, ValueError, r"\(5, 8\) and \(7, 3\)"),
         ("matmul", {"b": half(8)}, ValueError, "a and b must have shapes"),
         ("matmul", {"a": half(2, 5, 8), "b": half(3, 8, 3)}, ValueError, "do not broadcast"),

@@ -13,6 +13,8 @@ from tests.launches.recorder import QUERIED_SIZE
 X, W, Y = image(2, 8, 9, 7), image(16, 8, 3, 3), image(2, 16, 7, 5)
 PLANES, ROWS, CHANNELS = single(2, 3, 6, 4), single(3, 8), single(8)
 Q, KV, LENGTHS = half(2, 2, 3, 8), half(2, 1, 5, 8), TensorSpec(2, "int32")
+HEADS = {"q": Q, "k": KV, "v": KV, "training": True}
+REQUANTISED = {"activation": "relu", "out_scale": 0.25, "out_dtype": "int8"}
 STATE = TensorSpec(QUERIED_SIZE, "uint8")
 GEOMETRY = {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 3)}
 WINDOW = {"window": (3, 2), "stride": (2, 1), "padding": (1, 0)}
@@ -154,6 +156,27 @@ OPERATIONS = {
         "training": True,
     },
     "attention, bias": {"q": Q, "k": KV, "v": KV, "bias": half(3, 5), "scale": 0.3},
+    "attention, a window at the end": HEADS
+    | {"causal": "bottom_right", "window": (1, 0), "kv_lengths": [5, 2]},
+    "attention, modified": HEADS
+    | {"window": (None, 1), "softcap": 20, "alibi": single(2), "sinks": single(2)},
+    "attention, a mask": HEADS | {"mask": TensorSpec((2, 1, 1, 5), "bool")},
+    "attention, dropout": HEADS | {"dropout": 0.25, "state": STATE},
+    "attention, packed": dict.fromkeys("qkv", half(7, 2, 4))
+    | {"q_offsets": [0, 3, 7], "kv_offsets": TensorSpec(3, "int32"), "max_length": 4}
+    | {"training": True},
+    "attention, paged": {"q": Q, "k": half(6, 1, 4, 8), "v": half(6, 1, 4, 8)}
+    | {"page_table": TensorSpec((2, 3), "int32"), "kv_lengths": LENGTHS},
+    "attention, FP8": dict.fromkeys("qkv", TensorSpec((1, 2, 3, 16), "e4m3")) | {"v_scale": 0.5},
+    "rope": {"x": Q, "cos": single(3, 2), "sin": single(3, 2), "interleaved": True},
+    "put": {"x": KV, "indices": LENGTHS, "slices": half(2, 1, 2, 8), "axis": 2},
+    "matmul, int8": {"a": TensorSpec((3, 16), "int8"), "b": TensorSpec((16, 8), "int8")}
+    | {"a_scale": single(3, 1), "b_scale": 0.5, "bias": CHANNELS, **REQUANTISED},
+    "matmul, int4": {"a": half(3, 64), "b": TensorSpec((32, 8), "uint8")}
+    | {"b_scale": half(2, 8), "b_bits": 4},
+    "conv, FP8": {"x": TensorSpec((2, 16, 5, 4), "e4m3"), "w": TensorSpec((8, 16, 3, 3), "e4m3")}
+    | {"x_scale": 0.5, "w_scale": CHANNELS, "out_dtype": "float16"},
+    "grouped_matmul": {"a": half(5, 16), "b": half(2, 16, 8), "offsets": [0, 2, 5]},
     "rnn": SEQUENCES | {"hx": single(4, 5, 6), "batch_first": True},
     "rnn, lengths": SEQUENCES | {"lengths": [3, 5], "training": True},
     "rnn, dropout": SEQUENCES | {"dropout": 0.25, "dropout_state": STATE, "training": True},

@@ -6,11 +6,10 @@ import functools
 import gc
 import os
 
-import numpy as np
-
 from cudnn_ffi._backend.driver_stub import provide_driver
 from cudnn_ffi._cuda import devices, driver, site
 from cudnn_ffi._cuda.context import current_context
+from cudnn_ffi._tensors.dtypes import encode
 from tests.launches.driver import GLOBAL, Address, Driver
 from tests.launches.recorder import Recorder
 
@@ -25,9 +24,7 @@ class Array:
             "data": (address, False),
             "shape": spec.shape,
             "strides": tuple(stride * spec.itemsize for stride in spec.strides),
-            "typestr": np.dtype(
-                spec.dtype.removeprefix("b") if spec.itemsize > 1 else spec.dtype
-            ).str,
+            "typestr": encode(0, spec.dtype).dtype.str,
             "stream": stream,
         }
 

@@ -11,6 +11,8 @@ _OPERATIONS = {
     "cvta": lambda a: a,
     "add": operator.add,
     "and": operator.and_,
+    "min": np.fmin,
+    "mul.f32": operator.mul,
     "sub": operator.sub,
     "mul.lo": operator.mul,
     "shl": operator.lshift,

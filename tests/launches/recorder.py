@@ -44,7 +44,9 @@ class Recorder:
         find, own = cudnn.Library._find, Descriptor._own
 
         def find_recorded(library, name):
-            is_there = name == "cudnnCreate"  # looking it up would load cuBLAS
+            is_there = (
+                name == "cudnnCreate" or "Causal" in name
+            )  # looking them up would load cuBLAS
             real = getattr(library._functions, name) if is_there else find(library, name)
             return self._stand_in(library, name, real) if callable(real) else real
 
@@ -58,7 +60,7 @@ class Recorder:
         signature = library.ffi.typeof(real)
         takes_handle = any(each.cname == "struct cudnnContext *" for each in signature.args)
         special = getattr(self, name, None)
-        if not (special or takes_handle) or "Folded" in name:
+        if not (special or takes_handle or "Causal" in name) or "Folded" in name:
             return real
 
         def call(*arguments):

@@ -8,7 +8,9 @@ import pytest
 import cudnn_ffi as cudnn
 from cudnn_ffi import DeviceArray, TensorSpec
 from cudnn_ffi._cuda.site import current_site
-from tests.launches.machine import Array, address_of, in_words
+from tests.launches.machine import Array, address_of, in_words, the_machine
+from tests.processes import process_with_stub
+from tools import fetch
 
 X, W, Y = (2, 3, 6, 4), (5, 3, 1, 1), (2, 5, 6, 4)
 APIS = pytest.mark.parametrize("api", ["legacy", "graph"])
@@ -195,3 +197,33 @@ def test_cudnn_8_compiles_no_formula(gpu):
     specs = TensorSpec((8, 64, 128, 128), "float32"), TensorSpec(64, "float32")
     assert cudnn.prelu.plan(*specs).api == "graph"
     assert cudnn.prelu.plan(*specs, library=cudnn.load().restricted("8.9.7")).api == "legacy"
+
+
+def test_the_causal_convolution_gets_its_arguments_in_the_order_of_the_header():
+    with process_with_stub() as process:  # two releases of cuDNN 9 cannot share one
+        process.submit(call_the_causal_convolution).result()
+
+
+def call_the_causal_convolution():
+    gpu = the_machine()
+    library, seen = cudnn.load(fetch.library("9.29")), []
+
+    def note(*arguments):
+        seen.append([int(library.ffi.cast("uintptr_t", each)) for each in arguments])
+        return 0
+
+    gpu.cudnn.faults |= {f"cudnnCausalConv1d{way}": note for way in ("Forward", "Backward")}
+    specs = (2, 8, 5), (8, 3), (8,)
+    (x, w, bias), (y, dw, dbias), dx = ours(*specs), ours(*specs), *ours(specs[0])
+    keywords = {"activation": "silu", "library": library, "stream": gpu.driver.stream()}
+    cudnn.causal_conv(x, w, bias, out=y, **keywords)
+    cleared = gpu.launches(
+        cudnn.causal_conv_backward, y, x, w, bias, out=(dx, dw, dbias), **keywords
+    )
+    forward, backward = (
+        [keywords["stream"], *map(address_of, (x, w, bias, y, *more)), 2, 8, 5, 3]
+        for more in ((), (dx, dw, dbias))
+    )
+    single, silu = library.raw.CUDNN_DATA_FLOAT, library.raw.CUDNN_CAUSAL_CONV1D_ACTIVATION_SILU
+    assert seen == [[*forward, single, silu], [*backward, single, single, silu]]
+    assert [each.addresses[0] for each in cleared] == [address_of(dw), address_of(dbias)]

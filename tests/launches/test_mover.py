@@ -90,6 +90,26 @@ def test_a_cast_rounds_to_even_and_keeps_what_is_not_finite(gpu, dtype):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "landmarks"),
+    [
+        ("float8_e4m3fn", {1: 2.0**-9, 8: 2.0**-6, 0x38: 1, 0x3D: 1.625, 0x7E: 448}),
+        ("float8_e5m2", {1: 2.0**-16, 4: 2.0**-14, 0x3C: 1, 0x3D: 1.25, 0x7B: 57344}),
+    ],
+)
+def test_a_cast_to_fp8_rounds_to_even_and_saturates(gpu, dtype, landmarks):
+    every = decode(np.arange(256, dtype="uint8"), dtype)
+    assert {bits: every[bits] for bits in landmarks} == landmarks
+    steps = every[: max(landmarks) + 1]
+    ties, evens = (steps[1:] + steps[:-1]) / 2, steps[(np.arange(len(steps) - 1) + 1) // 2 * 2]
+    values = np.r_[steps, ties, ties * 0.999, ties * 1.001, 1e9, np.inf, np.nan]
+    expected = np.r_[steps, evens, steps[:-1], steps[1:], steps[-1], steps[-1], np.nan]
+    values, expected = (np.r_[each, -each].astype("float32") for each in (values, expected))
+    with with_memory(gpu):
+        for stored in (cudnn.cast(cudnn.to_device(values), dtype), cudnn.to_device(values, dtype)):
+            np.testing.assert_array_equal(cudnn.cast(stored, "float32").get(), expected)
+
+
+@pytest.mark.parametrize(
     ("dtype", "missing"), [("float16", np.nan), ("float64", np.nan), ("int32", 0)]
 )
 @pytest.mark.parametrize("width", [1, 8])

@@ -13,7 +13,7 @@ from tools import stub
 NODES = [
     name
     for name, given in OPERATIONS.items()
-    if not given.keys() & {"accumulate", "arrays"} and not name.startswith("fill")
+    if not given.keys() & {"accumulate", "arrays"} and not name.startswith(("fill", "put"))
 ]
 
 

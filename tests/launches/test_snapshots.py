@@ -78,6 +78,7 @@ def test_the_launches_are_those_of_the_snapshot(gpu, snapshot, name):
 
 def test_every_operation_has_a_snapshot():
     operations = {n for n in cudnn.__all__ if isinstance(getattr(cudnn, n), Operation)}
+    operations -= {"causal_conv", "causal_conv_backward"}  # test_calls.py has them, on 9.29
     sections = [(name.split(",")[0], text) for name, text in stored("legacy").items()]
     forward = {name for name, text in sections if text != "refused\n"}
     backward = {name for name, text in sections if re.search(r"(?m)^# \w+_backward", text)}

@@ -16,7 +16,7 @@ from cudnn_ffi._ops.attention.band import CAUSAL, EVERYTHING, Band
 from cudnn_ffi._ops.attention.settings import Counts, Sizes
 from cudnn_ffi._ops.sequences.batches import per_sequence
 from cudnn_ffi._planning.problem import check_broadcast, check_dtype, check_spec
-from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS
+from cudnn_ffi._tensors.dtypes import FP8, GRAPH_FLOATS
 from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.variables import Rule, Variable
 
@@ -32,6 +32,8 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     q, fields = given["q"], {name: given[name] for name in (*"qkv", "bias", "mask")}
     _check_heads(given)
     sizes, counts = checked_counts(given)
+    if q.dtype in FP8 and (given.get("training", True) or given["bias"]):
+        raise TypeError("attention of FP8 data has no gradient, and takes no bias")
     for name, dtype in (("bias", q.dtype), ("mask", "bool")):
         if given[name] and (given["q_offsets"], given["kv_offsets"]) != (None, None):
             raise ValueError(f"packed sequences take no {name}")
@@ -61,7 +63,7 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _check_heads(given: Mapping[str, Any]) -> None:
     q, k, v = (given[name] for name in "qkv")
-    check_dtype("q", q, GRAPH_FLOATS)
+    check_dtype("q", q, (*GRAPH_FLOATS, *FP8))
     for name, spec, offsets in (
         ("q", q, "q_offsets"),
         ("k", k, "kv_offsets"),

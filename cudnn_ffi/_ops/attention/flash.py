@@ -67,8 +67,19 @@ class FlashGraph(Description):
         if self._problem.dropout:
             weights = self._scaled_up(self.pointwise("MUL", weights, self._kept(weights)))
         v = self._from_pages(self._input("v"))
+        weights = self._in_fp8(weights, "largest_weight", "lift")
         self.round(weights, self._q.spec.dtype)
-        self._output(self.matmul(weights, v, m=self._q_lengths, k=self._kv_lengths), "y")
+        y = self.matmul(weights, v, m=self._q_lengths, k=self._kv_lengths)
+        self._output(self._in_fp8(y, "drop", "v_scale", "largest_y", "one"), "y")
+
+    def _in_fp8(self, value: Value, *steps: str) -> Value:
+        """Factors and maxima that only the pattern of FP8 has."""
+        for name in steps if "lift" in self._operands else ():
+            if name.startswith("largest"):
+                self._output(self.reduce("AMAX", value, (1, 1, 1, 1)), name)
+            else:
+                value = self.pointwise("MUL", value, self._input(name))
+        return value
 
     def backward(self) -> None:
         program, operands, dy = self._program, self._operands, self._input("dy")
@@ -131,7 +142,7 @@ class FlashGraph(Description):
 
     def _scores(self) -> Value:
         scores = self.matmul(self._q, self._kt, m=self._q_lengths, n=self._kv_lengths)
-        scores = self.pointwise("MUL", scores, self._scale)
+        scores = self._in_fp8(self.pointwise("MUL", scores, self._scale), "one", "one")
         if cap := self._problem.softcap:
             self._uncapped = self.pointwise("MUL", scores, self.scalar(1 / cap, 4))
             scores = self.pointwise("TANH_FWD", self._uncapped)

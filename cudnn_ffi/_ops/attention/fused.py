@@ -12,18 +12,20 @@ from cudnn_ffi._ops.attention.batches import SIDES, Batch, Operands
 from cudnn_ffi._ops.attention.flash import FlashGraph
 from cudnn_ffi._ops.attention.limits import avoid_faults
 from cudnn_ffi._ops.attention.settings import Settings
-from cudnn_ffi._ops.attention.sinks import add_sinks, of_heads, sinks_gradient
+from cudnn_ffi._ops.attention.sinks import add_sinks, float_algebra, of_heads, sinks_gradient
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import sum_into
 from cudnn_ffi._planning.move_calls import Index
 from cudnn_ffi._planning.moving import gather, move
 from cudnn_ffi._planning.program import Program, on_host, unsupported
 from cudnn_ffi._planning.staging import Staging, has_aligned_rows
+from cudnn_ffi._tensors.dtypes import FP8
 from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.view import View
 
 _HEAD_SIZE_STEP = 8
 _TILE = 128
+_LIFT = 256  # brings weights of at most 1 into the range where FP8 is precise
 
 
 def by_flash(problem: Settings, program: Program) -> None:
@@ -49,6 +51,8 @@ def by_flash(problem: Settings, program: Program) -> None:
             staging.callback(add_sinks, program, at["y"], at["logsumexp"])
         names = ["alibi"] + ["sinks"] * (not (is_gradient or sinks_follow))
         at |= {n: program.dense(of_heads(program, n)) for n in names if n in program.specs}
+        if problem.q.dtype in FP8:
+            at |= _fp8_factors(problem, program)
         if problem.dropout:
             at["seed"], at["offset"] = (
                 randomness.flash_seed(program),
@@ -58,6 +62,14 @@ def by_flash(problem: Settings, program: Program) -> None:
         graph = FlashGraph(program, problem, *_as_ragged(problem, batch, at), scale)
         graph.backward() if is_gradient else graph.forward()
         program.execute(graph)
+
+
+def _fp8_factors(problem: Settings, program: Program) -> Operands:
+    """The pattern's scales, and room for the maxima that it insists on writing."""
+    algebra = float_algebra(program)
+    numbers = {"one": 1, "lift": _LIFT, "drop": 1 / _LIFT, "largest_weight": 0, "largest_y": 0}
+    given = 1 if problem.v_scale is None else algebra.number("v_scale", problem.v_scale)
+    return {name: algebra.constant(each) for name, each in (numbers | {"v_scale": given}).items()}
 
 
 def _lengths(problem: Settings, program: Program, batch: Batch) -> Operands:

@@ -6,6 +6,7 @@ from cudnn_ffi._ops.attention.band import CAUSAL, EVERYTHING
 from cudnn_ffi._ops.attention.settings import Settings
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._planning.staging import MOST_ROWS
+from cudnn_ffi._tensors.dtypes import FP8
 
 _WIDEST_WITH_GRADIENT = 256
 
@@ -21,6 +22,17 @@ def avoid_faults(problem: Settings, program: Program, is_gradient: bool) -> None
     is_packed = problem.q_offsets or problem.kv_offsets
     if problem.q.dtype == "float32" and (is_gradient or not program.options.allow_tf32):
         unsupported("float32 has a flash engine only going forward, and with allow_tf32=True")
+    if problem.q.dtype in FP8:
+        extras = has_bias, is_packed, problem.softcap, problem.alibi, problem.sinks, problem.dropout
+        if (
+            any(extras)
+            or problem.page_table
+            or band not in (EVERYTHING, CAUSAL)
+            or head % 16
+            or v_head % 16
+        ):
+            unsupported("the FP8 engines take a causal mask, lengths, and heads in multiples of 16")
+        program.avoid("no_fp8")
     if is_gradient and widest > _WIDEST_WITH_GRADIENT:
         unsupported(f"no flash engine has gradients past a head size of {_WIDEST_WITH_GRADIENT}")
     conditions = {

@@ -17,6 +17,7 @@ from cudnn_ffi._ops.attention.settings import Counts, Settings
 from cudnn_ffi._ops.sequences.batches import HostInts
 from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec
 from cudnn_ffi._planning.reserve import RESERVE, UNSIZED_RESERVE
+from cudnn_ffi._tensors.dtypes import FP8
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.variables import Scalar, Values
 
@@ -132,6 +133,7 @@ def attention(
     q_offsets: TensorSpec | HostInts | None = None,
     kv_offsets: TensorSpec | HostInts | None = None,
     max_length: Ints | None = None,
+    v_scale: Annotated[Scalar, arguments.POSITIVE] | None = None,
 ) -> Problem:
     """softmax(q @ k.T * scale + bias) @ v, on arrays of shape (batch, heads, length, head size).
 
@@ -152,7 +154,9 @@ def attention(
         check_dtype("state", state, ["uint8"])
     elif state is not None:
         raise ValueError("state is for a dropout above 0")
-    return Attention(**fields, state=state, training=bool(training))
+    if v_scale is not None and q.dtype not in FP8:
+        raise TypeError(f"v_scale is for FP8 data, but q is {q.dtype}")
+    return Attention(**fields, state=state, v_scale=v_scale, training=bool(training))
 
 
 @Operation.giving("dq dk dv", bias_gradient="dbias", sinks="dsinks")

@@ -26,13 +26,14 @@ from cudnn_ffi._ops.separate.reducer import reduce_into
 from cudnn_ffi._planning.moving import move
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import packed
-from cudnn_ffi._tensors.dtypes import HALVES
+from cudnn_ffi._tensors.dtypes import FP8, HALVES
 from cudnn_ffi._tensors.view import View
 
 SCORES_AT_ONCE = 2**25
 
 
 def by_separate_calls(problem: Settings, program: Program) -> None:
+    program.avoid("no_fp8", problem.q.dtype in FP8)
     batch = Batch(program, problem)
     with batch.padded() as at:
         at |= {n: program[n].with_rank(4) for n in ("bias", "dbias") if n in program.specs}
@@ -40,7 +41,7 @@ def by_separate_calls(problem: Settings, program: Program) -> None:
         inputs, outputs = (
             [at[n] for n in names if (n in program.outputs) == is_] for is_ in (0, 1)
         )
-        with packed(program, inputs, outputs, widen=HALVES) as wide:
+        with packed(program, inputs, outputs, widen=(*HALVES, *FP8)) as wide:
             scores = _Scores(program, problem, batch, dict(zip(names, wide, strict=True)))
             scores.backward() if "dy" in at else scores.forward()
 
@@ -103,6 +104,8 @@ class _Scores:
                 program.copy(total, part.of(logsumexp))
         if logsumexp and self._problem.sinks:
             add_sinks(program, y, logsumexp)
+        if self._problem.v_scale is not None:
+            algebra.scale(y, algebra.number("v_scale", self._problem.v_scale), y)
 
     def backward(self) -> None:
         program, algebra, at = self._program, self._algebra, self._at

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from cudnn_ffi._ops.attention.band import CAUSAL, EVERYTHING, Band
 from cudnn_ffi._planning.problem import Problem
-from cudnn_ffi._tensors.dtypes import Floats
+from cudnn_ffi._tensors.dtypes import FP8, Floats
 from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.variables import Scalar, Values, Variable
 
@@ -41,6 +42,7 @@ class _Later:
     band: Band = EVERYTHING  # any but the `causal` one
     softcap: float | None = None
     dropout: float = 0.0
+    v_scale: Scalar | None = None  # of FP8 data
 
 
 class Settings(_Later, Problem):
@@ -77,12 +79,16 @@ class Settings(_Later, Problem):
         is_beyond = queries > keys and (band.from_end or band.left is not None)
         return bool(self.has_lengths or self.mask or self.bias or is_beyond)
 
+    def features(self) -> Sequence[str]:
+        return ("fp8",) * (self.q.dtype in FP8)
+
     def is_empty(self) -> bool:
         return 0 in self.sizes[:3] or not self.q.size or not self.k.size
 
     def typical_values(self) -> Values:
         values, (batch, _, queries, keys) = super().typical_values(), self.sizes
-        full = {"q_lengths": (queries,) * batch, "kv_lengths": (keys,) * batch}
+        full: Values = {"q_lengths": (queries,) * batch, "kv_lengths": (keys,) * batch}
+        full |= {"scale": 1.0, "v_scale": 1.0} if self.q.dtype in FP8 else {}
         return {name: full.get(name, value) for name, value in values.items()}
 
     def typical_counts(self) -> dict[str, Any]:
@@ -102,7 +108,7 @@ class Settings(_Later, Problem):
         keys = self.sizes.keys
         if name == "logsumexp":
             return math.log(keys) + 1 + normal / 16
-        if name == "alibi":
+        if name in ("alibi", "v_scale"):
             return abs(normal) / 8
         if name == "mask":  # with rows that see nothing, if there is room for others
             return np.where(np.arange(normal.size) < min(keys, normal.size // 2), -1, normal)

@@ -79,7 +79,6 @@ def convolve(
 
 def _note_suspicions(program: Program, job: Job) -> None:
     g, (_, channels, *window) = job.geometry, job.w.shape
-    program.is_suspect |= job.w.dtype != job.x.dtype  # few programs ask an engine for that
     program.suspect("grouped_filter", job.form == FILTER and min(g.groups, channels) > 1)
     program.suspect("dilated_data_gradient", job.form == DATA and g.is_strided_and_dilated)
     program.suspect("winograd_tiles", window == [5, 5] and job.w.dtype == "float32")

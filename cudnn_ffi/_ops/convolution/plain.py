@@ -10,8 +10,10 @@ from cudnn_ffi._descriptors.convolution import Mode
 from cudnn_ffi._descriptors.geometry import Padding
 from cudnn_ffi._ops.convolution.arguments import Settings, check_gradient
 from cudnn_ffi._ops.convolution.problems import ConvBackwardBias
+from cudnn_ffi._ops.quantized.conv import quantized_conv
 from cudnn_ffi._ops.separate.epilogue import ActivationName, FromResult
 from cudnn_ffi._planning.problem import Problem, widens
+from cudnn_ffi._tensors.dtypes import QUANTIZED
 from cudnn_ffi._tensors.spec import TensorSpec
 
 
@@ -28,6 +30,10 @@ def conv(
     mode: Mode = "cross_correlation",
     residual: TensorSpec | None = None,
     activation: ActivationName | None = None,
+    x_scale: TensorSpec | float | None = None,
+    w_scale: TensorSpec | float | None = None,
+    out_scale: TensorSpec | float | None = None,
+    out_dtype: Any = None,
 ) -> Problem:
     """activation(x * w + bias + residual), a cross-correlation in 1, 2 or 3 dimensions.
 
@@ -35,8 +41,21 @@ def conv(
     number, one number or (before, after) pair for each axis, "valid", or "same", which gives
     ceil(size / stride) outputs. `activation` is "relu", "sigmoid", "tanh", "elu", "swish" or
     "gelu". `residual` broadcasts. `mode="convolution"` reverses the window of `w`.
+
+    For int8 and FP8 data, the sums are multiplied by `x_scale` and `w_scale`, and the result is
+    divided by `out_scale` and rounded to `out_dtype`.
     """
     settings = Settings(stride, padding, dilation, groups, activation, mode=mode)
+    scaling = {
+        "x_scale": x_scale,
+        "w_scale": w_scale,
+        "out_scale": out_scale,
+        "out_dtype": out_dtype,
+    }
+    if x.dtype in QUANTIZED:
+        return quantized_conv(settings, x, w, bias, residual, scaling)
+    for name in (name for name, given in scaling.items() if given is not None):
+        raise TypeError(f"{name} is for int8 and FP8 data, but x is {x.dtype}")
     return settings.forward(x, w, bias, residual)
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.convolution.job import Method
 from cudnn_ffi._ops.convolution.methods import in_plainest
-from cudnn_ffi._ops.matmul.product import multiply
+from cudnn_ffi._ops.matmul.product import multiply, product_shape
+from cudnn_ffi._ops.quantized.matmul import is_quantized, quantized_matmul
 from cudnn_ffi._ops.separate.activations import activate_backward_from_input
 from cudnn_ffi._ops.separate.epilogue import (
     ActivationName,
@@ -158,18 +159,6 @@ def _before_activation(
     return dx
 
 
-def product_shape(a: TensorSpec, b: TensorSpec) -> Shape:
-    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-2] or not a.shape[-1]:
-        raise ValueError(
-            "a and b must have shapes (..., m, k) and (..., k, n) with k > 0, "
-            f"not {a.shape} and {b.shape}"
-        )
-    try:
-        return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    except ValueError:
-        raise ValueError(f"the batches of a {a.shape} and b {b.shape} do not broadcast") from None
-
-
 def _check(
     a: TensorSpec, b: TensorSpec, bias: TensorSpec | None, residual: TensorSpec | None
 ) -> Shape:
@@ -190,12 +179,21 @@ def matmul(
     residual: TensorSpec | None = None,
     activation: ActivationName | None = None,
     out_dtype: Any = None,
+    a_scale: TensorSpec | float | None = None,
+    b_scale: TensorSpec | float | None = None,
+    out_scale: TensorSpec | float | None = None,
+    b_bits: Literal[4] | None = None,
 ) -> Problem:
     """activation(a @ b + bias + residual), for `a` (..., m, k), `b` (..., k, n) and `bias` (n,).
 
     The leading axes and `residual` broadcast as in NumPy. A transposed view is used without a copy.
     With `out_dtype="float32"`, the result of 16-bit data is not rounded to its type.
+
+    For int8 and FP8 data, the sums are multiplied by `a_scale` and `b_scale`, and the result is
+    divided by `out_scale`. With `b_bits=4`, each byte of `b` holds two rows.
     """
+    if is_quantized(given := locals()):
+        return quantized_matmul(given)
     _check(a, b, bias, residual)
     return Matmul(a, b, bias, activation_name(activation), residual, widens(out_dtype, a.dtype))
 

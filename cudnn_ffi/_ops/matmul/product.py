@@ -6,14 +6,28 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from cudnn_ffi._backend.description import Description
-from cudnn_ffi._descriptors.geometry import Geometry
+from cudnn_ffi._descriptors.geometry import Geometry, Shape
 from cudnn_ffi._ops.convolution.job import FORWARD, Job, Method, convolve
 from cudnn_ffi._ops.convolution.methods import in_graph
 from cudnn_ffi._ops.separate.epilogue import Epilogue
 from cudnn_ffi._planning.program import Program, unsupported
-from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, has_layout
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, has_layout
 from cudnn_ffi._tensors.view import View
+
+
+def product_shape(a: TensorSpec, b: TensorSpec) -> Shape:
+    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-2] or not a.shape[-1]:
+        raise ValueError(
+            "a and b must have shapes (..., m, k) and (..., k, n) with k > 0, "
+            f"not {a.shape} and {b.shape}"
+        )
+    try:
+        return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    except ValueError:
+        raise ValueError(f"the batches of a {a.shape} and b {b.shape} do not broadcast") from None
 
 
 def multiply(

@@ -15,6 +15,7 @@ from . import (
     movement,
     norms,
     products,
+    quantized,
     sequences,
     windows,
 )
@@ -40,6 +41,9 @@ FAMILIES: dict[str, list[Callable[[Case], None]]] = {
     "cross_entropy": [losses.cross_entropy],
     "matmul": [products.matmul],
     "attention": [attention.padded, attention.packed, attention.paged, attention.dropout],
+    "quantized": [quantized.matmul, quantized.weights, quantized.conv, quantized.attention],
+    "grouped_matmul": [quantized.experts],
+    "causal_conv": [quantized.causal_conv],
     "rope": [attention.rope],
     "rnn": [sequences.rnn],
     "ctc": [sequences.ctc_loss],

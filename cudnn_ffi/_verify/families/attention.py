@@ -89,7 +89,7 @@ def _counts(case: Case, values: Data) -> Any:
     return values.tolist() if case.chance(0.5) else case.tensor(values, "int32")
 
 
-def _check(case: Case, at: dict[str, Any], given: dict[str, Any], form: Any, kept: Any = 1) -> None:
+def check(case: Case, at: dict[str, Any], given: dict[str, Any], form: Any, kept: Any = 1) -> None:
     """`given` are the arguments, in which `form(name, values)` is how a padded array appears."""
     (y, logsumexp), (q, k) = defined(at, kept), (at["q"].data, at["k"].data)
     expected = {"y": form("y", y.data), "logsumexp": form("logsumexp", logsumexp)}
@@ -118,7 +118,7 @@ def padded(case: Case) -> None:
     for name, array in (("q_lengths", at["q"]), ("kv_lengths", at["k"])):
         if case.chance(0.2):
             at[name] = _counts(case, case.rng.integers(0, array.shape[2] + 1, array.shape[0]))
-    _check(case, at, at, lambda name, values: values)
+    check(case, at, at, lambda name, values: values)
 
 
 def _lengths(case: Case, array: Tensor) -> Data:
@@ -144,7 +144,7 @@ def packed(case: Case) -> None:
         given[name] = _counts(case, np.r_[0, lengths.cumsum()])
         if isinstance(given[name], Tensor):
             given["max_length"] = at["q"].shape[2], at["k"].shape[2]
-    _check(
+    check(
         case, at | {"q_lengths": q_lengths.tolist(), "kv_lengths": kv_lengths.tolist()}, given, form
     )
 
@@ -185,7 +185,7 @@ def dropout(case: Case) -> None:
     if abs(drawn.mean() - (1 - probability)) > 3 / drawn.size**0.5:
         raise AssertionError(f"dropout={probability} kept {drawn.mean():.3f} of {drawn.size}")
     kept = (y.data[..., : shape[2]] != 0) / (1 - probability)
-    _check(case, at, at, lambda name, values: values, kept)
+    check(case, at, at, lambda name, values: values, kept)
 
 
 def rope(case: Case) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import cudnn_ffi as cudnn
-from cudnn_ffi._tensors.dtypes import DATA_TYPES, FLOATS
+from cudnn_ffi._tensors.dtypes import DATA_TYPES, FLOATS, FP8
 from cudnn_ffi._verify import tape
 from cudnn_ffi._verify.case import Case
 from cudnn_ffi._verify.tape import Data, Tensor, gradients, where
@@ -23,7 +23,7 @@ def cast(case: Case) -> None:
     values = (abs(values) if "uint8" in (old, new) else values) * (values % 1 > 0.1)
     x = case.tensor(values, old)
     y = case.tensor(x, new).data
-    expected = {"y": y if new in FLOATS else y.astype(int)}
+    expected = {"y": y if new in (*FLOATS, *FP8) else y.astype(int)}
     case.dtype = new if new in FLOATS else "float64"
     case.check(cudnn.cast, {"x": x, "dtype": new}, expected, sizes={"y": 0}, out_dtype=new)
 

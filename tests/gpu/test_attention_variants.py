@@ -1,0 +1,103 @@
+"""Masks, modifiers, pages and packed sequences, by each engine, against the definition."""
+
+import numpy as np
+import pytest
+
+import cudnn_ffi as cudnn
+from cudnn_ffi._ops.attention import scores
+from cudnn_ffi._planning.trial import Trial
+from cudnn_ffi._verify.families import attention
+from tests.gpu.support import afresh, assert_close, functional, leaf, random
+from tests.gpu.test_faults import checked
+
+Q, KV = (2, 4, 100, 64), (2, 2, 300, 64)
+VARIANTS = {
+    "bottom right": {"causal": "bottom_right"},
+    "a chunk of a prefill": {
+        "causal": "bottom_right",
+        "q_lengths": [100, 7],
+        "kv_lengths": [250, 3],
+    },
+    "a causal window": {"causal": True, "window": (17, 0)},
+    "a window at the end": {
+        "causal": "bottom_right",
+        "window": (130, None),
+        "kv_lengths": [300, 9],
+    },
+    "a window on both sides": {"window": (3, 70)},
+    "a cap": {"softcap": 2.0, "causal": True},
+}
+
+
+def drawn(case, q=Q, kv=KV):
+    return {"q": case.normal(q), "k": case.normal(kv), "v": case.normal(kv)}
+
+
+def check(case, at):
+    attention.check(case, at, at, lambda name, values: values)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_variant(variant):
+    case = checked("float16")
+    check(case, drawn(case) | VARIANTS[variant])
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("name", ["alibi", "sinks"])
+@pytest.mark.parametrize("queries", [1, 100])
+def test_an_array_for_each_head(name, causal, queries):
+    case = checked("float16")
+    at = drawn(case, (2, 4, queries, 64)) | {"causal": causal and "bottom_right"}
+    check(case, at | {name: case.tensor([0.5, 0.1, 0.02, 0], "float32")})
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 1, 300), (100, 1), (4, 100, 300)], ids=str)
+def test_a_mask_and_a_bias_broadcast_and_a_row_with_no_key_gives_zero(shape):
+    case = checked("float16")
+    mask = case.normal(shape).data > 0
+    mask[0] = False
+    check(case, drawn(case) | {"mask": case.tensor(mask, "bool"), "bias": case.normal(shape)})
+
+
+@pytest.mark.parametrize(("dtype", "head"), [("float32", 64), ("float16", 20), ("float16", 300)])
+def test_any_type_and_head_size(dtype, head):
+    case = checked(dtype)
+    check(case, drawn(case, (1, 2, 70, head), (1, 1, 90, head)) | {"causal": True})
+
+
+@pytest.mark.parametrize("kind", ["packed", "paged", "dropout", "rope"])
+@pytest.mark.needs("bfloat16")
+def test_random_cases(kind):
+    case = checked("bfloat16")
+    for _ in range(5):
+        getattr(attention, kind)(case)
+
+
+def test_separate_calls_take_a_few_queries_at_a_time(monkeypatch):
+    monkeypatch.setattr(scores, "SCORES_AT_ONCE", 300 * 33)
+    case = checked("float32", api="legacy")
+    at = drawn(case) | VARIANTS["a chunk of a prefill"] | {"bias": case.normal([300])}
+    afresh(lambda: check(checked("float32", api="legacy"), at))
+
+
+def test_a_replay_draws_new_dropout():
+    q, state = cudnn.to_device(random((1, 2, 64, 64)), "float16"), cudnn.dropout_state(0)
+    y, *_ = cudnn.attention(q, q, q, dropout=0.5, state=state)
+    with cudnn.capture() as recording:
+        cudnn.attention(q, q, q, dropout=0.5, state=state, out=y)
+    first, second = (recording.replay() or y.get() for _ in range(2))
+    assert np.isfinite(first).all() and (first != second).mean() > 0.5
+
+
+@pytest.mark.needs("kernel_cache")
+def test_changing_lengths_share_their_kernels_and_trials(monkeypatch):
+    trials, objection = [], Trial.objection
+    monkeypatch.setattr(Trial, "objection", lambda *a: trials.append(a) or objection(*a))
+    cudnn.load().require("kernel_cache")
+    for length in np.random.default_rng(0).integers(2, 700, 20):
+        values = random((1, 3, length, 48), "float16")
+        q = cudnn.to_device(values, "float16")
+        expected = functional.scaled_dot_product_attention(*[leaf(values)] * 3, is_causal=True)
+        assert_close(cudnn.attention(q, q, q, causal=True), expected, "float16")
+    assert len(trials) <= 4
