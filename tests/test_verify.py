@@ -13,11 +13,13 @@ from cudnn_ffi._calling import operation as operations
 from cudnn_ffi._cli import doctor, main
 from cudnn_ffi._graph import graph as graphs
 from cudnn_ffi._planning import trial
+from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.reserve import RESERVE
 from cudnn_ffi._verify import running, session
 from cudnn_ffi._verify.case import Call, Case
 from cudnn_ffi._verify.families import (
     FAMILIES,
+    attention,
     convolutions,
     elementwise,
     norms,
@@ -34,6 +36,7 @@ def dry_run(monkeypatch, library_9_19):
     """Runs cases as far as their checked arguments, and gives the calls that they made."""
     for module in (graphs, operations):
         monkeypatch.setattr(module, "make_plan", lambda request, *_: request)
+    monkeypatch.setattr(Request, "check_features", lambda request: None)  # 9.19 lacks some
     calls = []
 
     def run(call):
@@ -50,8 +53,9 @@ def dry_run(monkeypatch, library_9_19):
 
     def cases(family, count, seed=0):
         calls.clear()
+        kinds = [kind for kind in FAMILIES[family] if kind is not attention.dropout]  # needs a GPU
         for index in range(count):
-            FAMILIES[family][index % len(FAMILIES[family])](Case(family, seed, index, run))
+            kinds[index % len(kinds)](Case(family, seed, index, run))
         return list(calls)
 
     return cases

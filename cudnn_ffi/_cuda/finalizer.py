@@ -35,8 +35,13 @@ class Finalizer:
             if not is_finalizing():
                 self()
         except KeyboardInterrupt:
-            self()
-            _thread.start_new_thread(_thread.interrupt_main, ())
+            while True:
+                try:
+                    self()
+                    _thread.start_new_thread(_thread.interrupt_main, ())
+                    break
+                except KeyboardInterrupt:  # the new thread was so quick that it landed here
+                    pass
         yield
 
 

@@ -1,5 +1,6 @@
 """Interrupts, finished threads, a full GPU and a GPU that is too old."""
 
+import _thread
 import gc
 import signal
 import threading
@@ -9,6 +10,7 @@ import tracemalloc
 import pytest
 
 import cudnn_ffi as cudnn
+from cudnn_ffi._cuda.finalizer import Finalizer
 from tests.launches.test_calls import W, X, ours
 
 
@@ -38,6 +40,18 @@ def test_no_interrupt_is_lost_in_a_finalizer(gpu):
             for _ in range(1000):
                 time.sleep(0.002)
     signal.signal(signal.SIGALRM, previous)
+
+
+def test_an_interrupt_that_comes_back_too_soon_is_sent_again(gpu):
+    def start(function, arguments):
+        _thread.start_new_thread = usual
+        raise KeyboardInterrupt
+
+    usual, _thread.start_new_thread = _thread.start_new_thread, start
+    with pytest.raises(KeyboardInterrupt):
+        Finalizer(threading.Event(), lambda: signal.default_int_handler(0, None))
+        for _ in range(1000):
+            time.sleep(0.002)
 
 
 def test_finished_threads_leave_nothing_behind(gpu):

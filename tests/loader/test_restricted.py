@@ -34,7 +34,8 @@ def test_hiding_a_feature_hides_its_parts(library_9_19):
     assert library_9_19.features.attention
     without = library_9_19.restricted("Runtime_Fusion", "folding")
     hidden = {name for name, flag in library_9_19.features if flag and name not in without.features}
-    assert hidden == {"runtime_fusion", "folding", "attention", "layer_norm", "rms_norm"}
+    parts = "attention layer_norm rms_norm kernel_cache int8 fp8 block_scales grouped_matmul"
+    assert hidden == {"runtime_fusion", "folding", *parts.split()}
     assert "without folding, runtime_fusion" in repr(without) and without.version == (9, 19, 0)
 
 
@@ -79,7 +80,7 @@ def test_float32_stays_exact_without_the_flag_tf32(library_9_19):
 @pytest.mark.parametrize(
     ("feature", "operation", "arguments", "keywords"),
     [
-        ("attention", cudnn.attention, [HALF] * 3, {}),
+        ("int8", cudnn.matmul, [TensorSpec((16, 16), "int8")] * 2, {}),
         ("graph_api", cudnn.conv, [HALF] * 2, {"api": "graph"}),
         ("bfloat16", cudnn.softmax, [TensorSpec(3, "bfloat16")], {}),
         (
