@@ -29,7 +29,9 @@ _EXPORTS = {
     "_descriptors.transform": (
         "FoldedDescriptors TensorTransformDescriptor folded_backward_data_descriptors"
     ),
-    "_graph.graph": "Graph GraphTensor",
+    "_graph.graph": "Graph",
+    "_graph.plan": "GraphPlan",
+    "_graph.tensor": "GraphTensor",
     "_loader": (
         "AllocFailedError BadParamError CudnnError ExecutionFailedError FeatureUnavailableError "
         "Installation InternalError Library LibraryLoadError LibraryNotFoundError NoDeviceError "

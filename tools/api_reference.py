@@ -74,6 +74,7 @@ def section(name: str, value: object) -> str:
 
 # Functions hand these out; their constructors are not public.
 NOT_CONSTRUCTED = {
+    "GraphPlan",
     "GraphTensor",
     "BoundCall",
     "DeviceRecord",

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Protocol, cast
 
 from cudnn_ffi._calling.dispatch import NUMBERS, Launcher
+from cudnn_ffi._calling.replay import Replay
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.arrays import with_kinds
 from cudnn_ffi._cuda.ordering import choose_stream, minding_captures, watch_streams
@@ -41,7 +42,9 @@ def bound_call(
     call_in_full = partial(plan, *args, **kwargs, out=out, stream=stream)
     chosen, others = choose_stream(operands, requested)
     with minding_captures(site, operands, requested):
-        launches = shortcut.bind(site, pointers, chosen)
+        launches: Any = shortcut.bind(site, pointers, chosen)
+    if plan._replays and len(launches.calls) > 1:
+        launches = Replay(launches, partial(shortcut.bind_again, site, pointers, launches))
     handle, watched = launches.handle, watch_streams(operands, chosen)
     probe, probed, identity, usual = site.probe, site.probed, site.identity, shortcut.values
     variables = shortcut.executable.request.problem.variables()

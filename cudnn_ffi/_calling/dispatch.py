@@ -60,6 +60,8 @@ class Launcher:
 
     _rules: Mapping[str, Rule]  # of its scalars
     _positional: Sequence[str]  # the names of its parameters
+    _key: object  # stands for it in caches, which must not keep it alive
+    _replays = False  # whether a bound call runs as a CUDA graph
 
     def _name_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """All arguments by name, positional ones first."""
@@ -82,7 +84,7 @@ class Launcher:
             site = None
         whole = None
         if out is not None and site and (kind := KINDS.get(type(out))) and kind.is_quick:
-            key = [self, stream, len(args), *kwargs]
+            key = [self._key, stream, len(args), *kwargs]
             try:
                 for value in given:
                     if kind := KINDS[type(value)]:
@@ -114,7 +116,7 @@ class Launcher:
     ) -> Any:
         if (out := given.pop()) is not None:
             given += out if isinstance(out, (tuple, list)) else (out,)
-        key: list[Any] = [self, len(args), *kwargs]
+        key: list[Any] = [self._key, len(args), *kwargs]
         arrays, pointers, bits = [], [], 0
         for value in given:
             try:

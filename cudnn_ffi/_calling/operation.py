@@ -59,7 +59,7 @@ class Operation(Launcher):
 
     def __init__(self, describe: _Describe, results: str = "", **more: str) -> None:
         self._describe, self._name = describe, describe.__name__
-        self._results = results, more
+        self._results, self._key = (results, more), object()
         functools.update_wrapper(self, describe)
         own = inspect.signature(describe).parameters
         self._positional = tuple(own)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,18 +16,25 @@ _MAX_WORK = 100_000
 
 def check_overlap(executable: Executable, pointers: dict[str, int]) -> None:
     problem, specs = executable.request.problem, executable.inputs | executable.outputs
-    spans = {name: (pointer, pointer + specs[name].nbytes) for name, pointer in pointers.items()}
-    for index, written in enumerate((*executable.outputs, *problem.updates())):
-        start, end = spans[written]
-        for name, (other_start, other_end) in spans.items():
-            if name == written or max(start, other_start) >= min(end, other_end):
-                continue
-            is_same = start == other_start and specs[name] == specs[written]
-            if is_same and index == 0 and name in problem.in_place:
-                continue
-            if is_same or _share_elements(start, specs[written], other_start, specs[name]):
-                label = f"out ({written})" if written in executable.outputs else written
-                raise ValueError(f"{label} is written, and must not overlap {name}")
+    first, written = next(iter(executable.outputs), ""), {*executable.outputs, *problem.updates()}
+    for pair in _neighbours({name: (at, at + specs[name].nbytes) for name, at in pointers.items()}):
+        name, other = sorted(pair, key=lambda each: (each not in written, each != first))
+        is_same = pointers[name] == pointers[other] and specs[name] == specs[other]
+        if name not in written or (is_same and name == first and other in problem.in_place):
+            continue
+        if is_same or _share_elements(pointers[name], specs[name], pointers[other], specs[other]):
+            label = f"out ({name})" if name in executable.outputs else name
+            raise ValueError(f"{label} is written, and must not overlap {other}")
+
+
+def _neighbours(spans: dict[str, tuple[int, int]]) -> Iterator[tuple[str, str]]:
+    """The pairs whose spans of addresses overlap."""
+    reaching: list[str] = []
+    for name, (start, end) in sorted(spans.items(), key=lambda item: item[1][0]):
+        if start < end:
+            reaching = [each for each in reaching if spans[each][1] > start]
+            yield from ((each, name) for each in reaching)
+            reaching.append(name)
 
 
 def _share_elements(pointer: int, spec: TensorSpec, other_pointer: int, other: TensorSpec) -> bool:

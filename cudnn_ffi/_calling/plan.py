@@ -42,7 +42,7 @@ class Plan(Launcher):
     ) -> None:
         self._executable = engine
         self._request = request or engine.request  # which may have been made with other values
-        self._successors = successors
+        self._successors, self._key = successors, object()
         variables = self._request.problem.variables().items()
         self._variables = {name: each for name, each in variables if name.isidentifier()}
         self._rules = {name: each.rule for name, each in self._variables.items() if each.rule}
@@ -168,6 +168,6 @@ class Plan(Launcher):
             return planner.executable_at(site, dataclasses.replace(request, options=options))
         if planner.target_at(site, request) == self._executable.target:
             return self._executable
-        twin = site.executables[self] or planner.rebuilt_at(site, self._executable)
-        site.executables[self] = twin
+        twin = site.executables[self._key] or planner.rebuilt_at(site, self._executable)
+        site.executables[self._key] = twin
         return twin

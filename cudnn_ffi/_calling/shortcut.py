@@ -30,6 +30,8 @@ from cudnn_ffi._tensors.spec import is_dense
 from cudnn_ffi._tensors.variables import Values
 from cudnn_ffi._tensors.view import Addresses
 
+_FEW_ARRAYS = 24  # of which all pairs are quickly compared
+
 
 @functools.lru_cache(maxsize=256)
 def result_type(names: tuple[str, ...]) -> Any:
@@ -71,9 +73,9 @@ class Shortcut:
         self._copied = copied = {n: each for n, each in stored.items() if not each.is_straight}
         self._runner = Straightened(executable, copied) if copied else executable
         self._sizes = [(copied[n].spec if n in copied else specs[n]).nbytes for n in self._names]
-        written = map(
-            self._names.index, (*executable.outputs, *executable.request.problem.updates())
-        )
+        self._is_crowded = len(self._names) > _FEW_ARRAYS
+        names = *executable.outputs, *executable.request.problem.updates()
+        written = map(self._names.index, () if self._is_crowded else names)
         self._rivals = [(a, b) for a in written for b in range(len(self._names)) if a != b]
         self._checked = [-1] * len(self._names)
         self.launches: Cache[tuple[int, ...], Launches] = Cache(128)
@@ -126,6 +128,10 @@ class Shortcut:
         workspace = site.workspace(stream, self._runner.workspace_size)
         return self._runner.bind(addresses, workspace, stream)
 
+    def bind_again(self, site: Site, pointers: list[int], first: Launches, stream: int) -> Launches:
+        """For another stream, in the same workspace."""
+        return self._runner.bind(self._check(site, pointers), first.workspace, stream)
+
     def _check(self, site: Site, pointers: list[int]) -> Addresses:
         """An address that the last binding had too is trusted, as in a repeated call."""
         addresses, sizes, copied = {}, self._sizes, self._copied
@@ -136,12 +142,12 @@ class Shortcut:
             addresses[name] = pointer = pointers[index]
             if pointer != self._checked[index] and sizes[index]:
                 check_reachable(name, pointer, sizes[index], site.context, site.allocation_at)
+        may_overlap = self._is_crowded
         for a, b in self._rivals:
             if -sizes[a] < pointers[a] - pointers[b] < sizes[b]:
-                check_overlap(
-                    self.executable, {n: addresses[n] for n in addresses if n not in copied}
-                )
-                break
+                may_overlap = True
+        if may_overlap:
+            check_overlap(self.executable, {n: addresses[n] for n in addresses if n not in copied})
         self._checked = pointers
         return addresses
 
@@ -163,7 +169,7 @@ class Shortcut:
             capture.admit(self.operands(arrays), stream)
             workspace = capture.workspace(self._runner.workspace_size)
             launches = self._runner.bind(self._check(site, pointers), workspace, capture.stream)
-            capture.kept.append(launches)
+            capture.kept += launches, self.executable.owned()
             launches.run(values)
 
         if site.recording:

@@ -14,8 +14,9 @@ from cudnn_ffi._backend.surface import broadcasts
 from cudnn_ffi._descriptors.arithmetic import REDUCTIONS
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._graph.arrangement import as_images, as_matrices, as_pixels
-from cudnn_ffi._graph.term import NORMS, POOLS, PRODUCTS, Term, as_bytes
+from cudnn_ffi._graph.term import NORMS, POOLS, PRODUCTS, Term
 from cudnn_ffi._ops.matmul.product import would_round
+from cudnn_ffi._ops.movement.views import as_bytes
 from cudnn_ffi._ops.pointwise.modes import in_backend
 from cudnn_ffi._ops.separate.nodes import add_pointwise
 from cudnn_ffi._planning.moving import move

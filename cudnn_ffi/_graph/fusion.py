@@ -1,17 +1,18 @@
-"""A user's graph as a problem."""
+"""Nodes that one engine may run, as a problem."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal
 
+from cudnn_ffi._graph.assembly import assemble
+from cudnn_ffi._graph.flow import Flow
 from cudnn_ffi._graph.fused import Fused
-from cudnn_ffi._graph.node import Node, Source, host_numbers, listing
+from cudnn_ffi._graph.node import Node, Source, listing
 from cudnn_ffi._graph.term import PRODUCTS, Term, can_fuse, terms_of
-from cudnn_ffi._graph.unfused import NodeByNode
 from cudnn_ffi._planning.problem import Problem, Route
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import Floats
@@ -27,6 +28,7 @@ class Fusion(Problem, name="fusion"):
     results: tuple[tuple[str, Term], ...]
     sources: tuple[Source, ...] = ()
     nodes: tuple[Node, ...] = ()
+    is_piece: bool = False  # of a network, where any result may be rounded to its type
 
     @classmethod
     def of(
@@ -36,9 +38,7 @@ class Fusion(Problem, name="fusion"):
         terms = terms_of(sources, nodes)
         read = {o for term in terms.values() if term.kind != "input" for o in term.operands}
         kept = [term for name, term in terms.items() if name in read or name in results.values()]
-        is_whole = all(can_fuse(t, terms) for t in kept) and not any(
-            n.problem.updates() for n in nodes
-        )
+        is_whole = all(can_fuse(term, terms) for term in kept)
         outputs = tuple((name, terms[tensor]) for name, tensor in results.items())
         return cls(tuple(kept) * is_whole, outputs, tuple(sources), tuple(nodes))
 
@@ -65,26 +65,24 @@ class Fusion(Problem, name="fusion"):
         sources = dict(self.sources) | {name: Rule().parse(name, v) for name, v in values.items()}
         return self.of([*sources.items()], self.nodes, {name: t.name for name, t in self.results})
 
-    def updates(self) -> tuple[str, ...]:
-        wired = (dict(node.wiring)[name] for node in self.nodes for name in node.problem.updates())
-        return tuple(dict.fromkeys(wired))
-
     def is_empty(self) -> bool:
         return False  # each node sees to that
 
-    def features(self) -> Sequence[str]:
-        return [feature for node in self.nodes for feature in node.problem.features()]
-
-    def typical_counts(self) -> dict[str, int]:
-        counts = ((node.problem.typical_counts(), node.wiring) for node in self.nodes)
-        return {
-            tensor: own[name] for own, wiring in counts for name, tensor in wiring if name in own
-        }
+    @cached_property
+    def _positives(self) -> set[str]:
+        """The tensors that lead to a root or a logarithm."""
+        found: set[str] = set()
+        for term in reversed(self.terms):
+            if term.mode in _OF_POSITIVES:
+                found.add(term.operands[0])
+            elif term.name in found and self.is_piece:
+                found.update(term.operands)
+        return found
 
     def noise(self, name: str, normal: Floats) -> Floats:
+        if name in self._positives:
+            return abs(normal) + 0.25
         for term in self.terms:
-            if term.mode in _OF_POSITIVES and term.operands[0] == name:
-                return abs(normal) + 0.25
             if term.kind in PRODUCTS and term.operands[1] == name:
                 shape = self.inputs()[name].shape
                 return normal / math.sqrt(
@@ -98,11 +96,13 @@ class Fusion(Problem, name="fusion"):
     def routes(self) -> Sequence[Route]:
         """Nodes that run apart have had their own trials."""
         routes = Fused(self.terms, self.results).routes() if self.terms else []
+        if self.is_piece:
+            routes.append(Route("graph", partial(self._separate, "graph", False), fused=False))
         apis: list[Literal["graph", "legacy"]] = ["graph", "legacy"]
         return routes + [
-            Route(a, partial(self._separate, a), fused=False, plain=True) for a in apis
+            Route(api, partial(self._separate, api, True), fused=False, plain=True) for api in apis
         ]
 
-    def _separate(self, api: str, program: Program) -> None:
-        stored = {term.name: name for name, term in self.results}
-        NodeByNode(program, api, host_numbers(self.sources, self.nodes), stored).run(self.nodes)
+    def _separate(self, api: str, keeps_wide: bool, program: Program) -> None:
+        results = {name: term.name for name, term in self.results}
+        assemble(program, Flow(dict(self.sources), self.nodes, results), api, keeps_wide)

@@ -1,123 +1,48 @@
-"""Graphs that users build, with shapes and types inferred as they go."""
+"""Graphs as users build them."""
 
 from __future__ import annotations
 
-import contextlib
 import keyword
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cudnn_ffi._arguments import Ints, choice, integers, real
-from cudnn_ffi._calling.dispatch import Symbol
-from cudnn_ffi._calling.operation import Operation, refuse_stream, request_for
-from cudnn_ffi._calling.plan import Plan, make_plan
-from cudnn_ffi._calling.shortcut import result_type
+from cudnn_ffi._calling.operation import Operation, refuse_stream
 from cudnn_ffi._cuda.arrays import Array, kind_of, spec_of
 from cudnn_ffi._descriptors.arithmetic import REDUCTIONS
-from cudnn_ffi._descriptors.geometry import Padding, Shape
-from cudnn_ffi._graph.fusion import Fusion
-from cudnn_ffi._graph.node import Node, listing
+from cudnn_ffi._descriptors.geometry import Padding
+from cudnn_ffi._graph.builder import Builder, Form
+from cudnn_ffi._graph.flow import Flow
+from cudnn_ffi._graph.gradients import Gradients, differentiated
+from cudnn_ffi._graph.node import listing
+from cudnn_ffi._graph.plan import GraphPlan, plan_of
+from cudnn_ffi._graph.simplifying import simplified
+from cudnn_ffi._graph.tensor import Argument, GraphTensor
 from cudnn_ffi._ops.convolution.plain import conv
-from cudnn_ffi._ops.matmul.operations import matmul
 from cudnn_ffi._ops.normalization.layer import layer_norm, rms_norm
-from cudnn_ffi._ops.pointwise import modes
-from cudnn_ffi._ops.pointwise.functions import OPERANDS, Pointwise
 from cudnn_ffi._ops.pooling.operations import avg_pool, max_pool
 from cudnn_ffi._ops.reduction import Reduction, reduce
 from cudnn_ffi._planning.options import Keywords
-from cudnn_ffi._planning.problem import Problem, check_dtype
+from cudnn_ffi._planning.problem import check_dtype, check_spec
 from cudnn_ffi._planning.reserve import RESERVE
 from cudnn_ffi._planning.staging import checked_axis
-from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, dtype_name
+from cudnn_ffi._tensors.dtypes import FLOATS, GRAPH_FLOATS, dtype_name
 from cudnn_ffi._tensors.spec import TensorSpec, like
-from cudnn_ffi._tensors.variables import MISSING, Rule, Variable
+from cudnn_ffi._tensors.variables import MISSING, Rule
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_Argument: TypeAlias = "GraphTensor | float"
-_Form = Callable[[TensorSpec], TensorSpec]
 
-
-def _operator(mode: modes.Mode, reflected: bool = False) -> Callable[..., GraphTensor]:
-    def apply(self: GraphTensor, *other: _Argument) -> GraphTensor:
-        return self._graph.pointwise(mode, *((*other, self) if reflected else (self, *other)))
-
-    return apply
-
-
-class GraphTensor(Symbol):
-    """An input or a result in a `Graph`. It has a shape and a type, but no data.
-
-    It takes the operators `@ + - * / **`, `abs`, `== != < <= > >=` and, for bools, `& | ~`. Any
-    operation that is given one adds a node to its graph.
-    """
-
-    __array_ufunc__ = None  # a NumPy scalar on the left then defers to the operators here
-
-    def __init__(self, graph: Graph, term: str) -> None:
-        self._graph, self._name, self._spec = graph, term, graph._specs[term]
-
-    def _call(self, launcher: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if not isinstance(launcher, Operation):
-            raise TypeError("a plan takes arrays: give a GraphTensor to the operation itself")
-        return self._graph._apply(launcher, launcher._name_arguments(args, kwargs))
-
-    @property
-    def shape(self) -> Shape:
-        return self._spec.shape
-
-    @property
-    def dtype(self) -> str:
-        return self._spec.dtype
-
-    def astype(self, dtype: Any) -> GraphTensor:
-        """The tensor rounded to another floating-point type."""
-        with self._graph._naming("astype", [self]) as name:
-            check_dtype("x", self._spec, (*GRAPH_FLOATS, "bool"))
-            check_dtype("dtype", like(self._spec, dtype=dtype_name(dtype)), GRAPH_FLOATS)
-            problem = Pointwise("identity", (), self._spec, rounds_to=dtype_name(dtype))
-            return self._graph._add(name, problem, {"first": self._name})[0]
-
-    def __matmul__(self, other: GraphTensor) -> GraphTensor:
-        return self._graph._one(matmul, {"a": self, "b": other})
-
-    __add__, __radd__ = _operator("add"), _operator("add")
-    __mul__, __rmul__ = _operator("mul"), _operator("mul")
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
-    __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
-    __neg__, __abs__ = _operator("neg"), _operator("abs")
-    __lt__, __le__ = _operator("cmp_lt"), _operator("cmp_le")
-    __gt__, __ge__ = _operator("cmp_gt"), _operator("cmp_ge")
-    __eq__, __ne__ = _operator("cmp_eq"), _operator("cmp_neq")  # type: ignore[assignment]
-    __hash__ = object.__hash__
-    __and__, __or__ = _operator("logical_and"), _operator("logical_or")
-    __invert__ = _operator("logical_not")
-
-    def __bool__(self) -> bool:
-        raise TypeError(f"{self._name} has no value yet: use & | ~, or 'binary_select'")
-
-    def __repr__(self) -> str:
-        return f"<GraphTensor {self._name}: {self._spec}>"
-
-
-class Graph:
-    """A computation for cuDNN to fuse: declare inputs, combine them, and `plan` the results.
+class Graph(Builder):
+    """A computation, up to a whole training step: declare inputs, combine them, and `plan` it.
 
     Shapes broadcast as in NumPy. Arithmetic is in float32. A result has its operands' type, or
-    float32 if they differ. It is rounded to that where it is stored, convolved, multiplied by `@`
-    or given to an operation that cuDNN never fuses.
+    float32 if they differ. Inside a fusion it is not rounded to that.
     """
-
-    def __init__(self) -> None:
-        self._sources: dict[str, TensorSpec | Variable] = {}
-        self._nodes: list[Node] = []
-        self._specs: dict[str, TensorSpec] = {}  # of all tensors
-        self._scalars: set[str] = set()  # those that are made of scalars alone
 
     def input(self, name: str, like: Array | TensorSpec) -> GraphTensor:
         """Declare the plan's next parameter. Only the shape, type and layout of `like` count."""
@@ -125,8 +50,7 @@ class Graph:
         spec = spec_of(name, like)
         if not spec.size and spec.dtype != "uint8":  # a reserve may be
             raise ValueError(f"{name} must not be empty, but has shape {spec.shape}")
-        self._sources[name] = self._specs[name] = spec
-        return GraphTensor(self, name)
+        return self._declare(name, spec)
 
     def scalar(self, name: str, default: float | None = None) -> GraphTensor:
         """Declare a number that calls give by keyword, as a float or a one-element GPU array.
@@ -134,32 +58,39 @@ class Graph:
         Like a Python number, it leaves the type of a result to the other operands.
         """
         self._check_name(name)
-        self._sources[name] = Rule().parse(
-            name, MISSING if default is None else real(name, default)
-        )
-        self._specs[name] = TensorSpec((), "float32")
-        self._scalars.add(name)
-        return GraphTensor(self, name)
+        given = MISSING if default is None else real(name, default)
+        return self._declare(name, Rule().parse(name, given))
 
-    def pointwise(self, mode: modes.Mode, *operands: _Argument, **settings: float) -> GraphTensor:
-        """One of cuDNN's pointwise operations, such as "gelu", "exp", "max" or "relu_bwd"."""
-        count = len(modes.POINTWISE[known := choice("mode", mode, modes.POINTWISE)][0])
-        with self._naming(known, operands) as name:
-            given, wiring = list[TensorSpec | Variable](), {}
-            for index, (field, each) in enumerate(zip(OPERANDS, operands, strict=False), 1):
-                if isinstance(each, (int, float, np.number)):
-                    given.append(Variable(field, real(f"operand {index}", each)))
-                    continue
-                wiring[field] = tensor = self._name_of(f"operand {index}", each)
-                given.append(
-                    Variable(field, MISSING) if tensor in self._scalars else self._specs[tensor]
-                )
-            if len(operands) != count or not wiring:
-                raise TypeError(f"it takes {count} operands, at least one a tensor")
-            (result,) = self._add(name, problem := Pointwise.parse(known, given, settings), wiring)
-        if not problem.inputs() and result.dtype != "bool":
-            self._scalars.add(name)
-        return result
+    def constant(self, array: Any, dtype: Any = None) -> GraphTensor:
+        """A GPU or host array that is read when the graph is planned, and converted to `dtype`.
+
+        The plan keeps a copy, on which all that depends on constants alone is computed once.
+        """
+        if kind_of(array) or isinstance(array, TensorSpec):
+            spec = spec_of("array", array)
+        else:
+            array = np.asarray(array)
+            spec = TensorSpec(array.shape, array.dtype if dtype is None else dtype)
+        kept = like(spec, dtype="" if dtype is None else dtype_name(dtype))
+        return self._declare_constant(array, kept)
+
+    def gradients(self, loss: GraphTensor, inputs: Sequence[GraphTensor]) -> list[GraphTensor]:
+        """The gradients of a `loss` of one element, each with the shape and type of its input."""
+        if isinstance(inputs, GraphTensor) or not (tensors := list(inputs)):
+            raise TypeError("inputs must be a list of one or more tensors")
+        with self._naming("gradients", [loss]) as name:
+            given = {"loss": loss} | {f"inputs[{at}]": each for at, each in enumerate(tensors)}
+            wiring = {label: self._name_of(label, each) for label, each in given.items()}
+            for label, own in wiring.items():
+                check_dtype(label, self._specs[own], FLOATS)
+                if own in self._scalars:
+                    raise TypeError(f"{label} is a scalar: declare an input of shape () instead")
+            if loss._spec.size != 1:
+                raise ValueError(f"loss must have one element, not shape {loss.shape}: reduce it")
+            results = self._add(name, Gradients(tuple(each._spec for each in tensors)), wiring)
+        # The plan adds the backward nodes, once it knows what fuses. This finds their errors now.
+        differentiated(simplified(self._flow({"y": results[0]._name})))
+        return results
 
     def reduce(self, x: GraphTensor, op: Reduction, axis: Ints | None = None) -> GraphTensor:
         """As the operation `reduce` with `keepdims`, but the result is float32."""
@@ -216,120 +147,82 @@ class Graph:
         return self._one(avg_pool, {"x": x, "window": window, **moves})
 
     def layer_norm(
-        self, x: GraphTensor, scale: GraphTensor, bias: GraphTensor, *, eps: _Argument = 1e-5
+        self, x: GraphTensor, scale: GraphTensor, bias: GraphTensor, *, eps: Argument = 1e-5
     ) -> GraphTensor:
         """As the operation `layer_norm`, laid out like `x`."""
         arguments = {"x": x, "scale": scale, "bias": bias, "eps": eps}
         return self._one(layer_norm, arguments, form=lambda _: like(x._spec))
 
-    def rms_norm(self, x: GraphTensor, scale: GraphTensor, *, eps: _Argument = 1e-5) -> GraphTensor:
+    def rms_norm(self, x: GraphTensor, scale: GraphTensor, *, eps: Argument = 1e-5) -> GraphTensor:
         """As the operation `rms_norm`, laid out like `x`."""
         return self._one(
             rms_norm, {"x": x, "scale": scale, "eps": eps}, form=lambda _: like(x._spec)
         )
 
     def plan(
-        self, outputs: GraphTensor | Mapping[str, GraphTensor], **keywords: Unpack[Keywords]
-    ) -> Plan:
-        """A plan from the inputs to one result, named y, or to several by name."""
+        self,
+        outputs: GraphTensor | Mapping[str, GraphTensor],
+        *,
+        updates: Mapping[str, GraphTensor] | None = None,
+        **keywords: Unpack[Keywords],
+    ) -> GraphPlan:
+        """A plan from the inputs to one result, named y, or to several by name.
+
+        `updates` has new values for inputs, by name. Each is written over its input once nothing
+        reads that any more.
+        """
         refuse_stream(keywords)
         for name in keywords.keys() - Keywords.__optional_keys__:
             raise TypeError(f"plan() got an unexpected keyword argument {name!r}")
-        results: dict[str, str] = {}
-        for name, tensor in outputs.items() if isinstance(outputs, Mapping) else [("y", outputs)]:
+        results = self._results(outputs if isinstance(outputs, Mapping) else {"y": outputs})
+        flow = self._flow(results, self._updates(updates or {}))
+        if not (results or updates):
+            raise ValueError("outputs must not be empty")
+        for name in flow.mutable & flow.updates.keys():
+            raise ValueError(f"updates has {name}, which a node updates already")
+        for name in self._sources:
+            if not (flow.readers[name] or name in flow.updates or name in self._constants):
+                raise ValueError(f"input {name} does not lead to any output")
+        return plan_of(flow, keywords)
+
+    def __str__(self) -> str:
+        return "\n".join(listing(self._sources.items(), self._nodes))
+
+    def _results(self, outputs: Mapping[str, GraphTensor]) -> dict[str, str]:
+        names: dict[str, str] = {}
+        for name, tensor in outputs.items():
             self._check_name(name)
-            own = self._name_of(f"output {name}", tensor)
-            if own in self._sources or own in results.values():
+            if (own := self._name_of(f"output {name}", tensor)) in self._sources or own in names:
                 raise ValueError(
                     f"output {name} is {own}, which has memory already: "
                     "copy it with pointwise('identity', ...)"
                 )
-            results[name] = own
-        if not results:
-            raise ValueError("outputs must not be empty")
-        problem = Fusion.of([*self._sources.items()], self._leading_to(results.values()), results)
-        return make_plan(request_for(problem, keywords.get("out"), keywords))
+            names[own] = name
+        return {name: own for own, name in names.items()}
 
-    def __str__(self) -> str:
-        return "\n".join(listing(self._sources.items(), self._nodes))
+    def _updates(self, updates: Mapping[str, GraphTensor]) -> dict[str, str]:
+        for name, tensor in updates.items():
+            spec = self._sources.get(name) if isinstance(name, str) else None
+            if not isinstance(spec, TensorSpec) or name in self._constants:
+                raise ValueError(f"updates has {name!r}, which is not the name of an input")
+            new = self._specs[self._name_of(label := f"updates[{name!r}]", tensor)]
+            is_rounded = {spec.dtype, new.dtype} <= {*FLOATS}
+            check_spec(label, new, spec.shape, new.dtype if is_rounded else spec.dtype)
+        return {name: tensor._name for name, tensor in updates.items()}
+
+    def _flow(self, results: Mapping[str, str], updates: Mapping[str, str] = {}) -> Flow:
+        tables = dict(self._constants), dict(self._origins)
+        return Flow(dict(self._sources), self._nodes, results, updates, *tables).pruned()
 
     def _one(
         self,
         operation: Operation,
         arguments: dict[str, Any],
         title: str = "",
-        form: _Form | None = None,
+        form: Form | None = None,
     ) -> GraphTensor:
         result: GraphTensor = self._apply(operation, arguments, title, form)
         return result
-
-    def _apply(
-        self,
-        operation: Operation,
-        arguments: dict[str, Any],
-        title: str = "",
-        form: _Form | None = None,
-    ) -> Any:
-        """Add the node of a call, whose result is given another `form` if there is one."""
-        arrays = {
-            name: value
-            for name, value in arguments.items()
-            if isinstance(value, (GraphTensor, TensorSpec))
-            or kind_of(value)
-            or (value is not None and name in operation._hints and operation._needs_array(name))
-        }
-        with self._naming(title or operation._name, arrays.values()) as name:
-            for keyword_ in arguments.keys() & Keywords.__optional_keys__:
-                raise TypeError(f"{keyword_}= is for the graph's plan, not for a node")
-            wiring = {field: self._name_of(field, value) for field, value in arrays.items()}
-            described = {
-                field: MISSING
-                if own in self._scalars and field in operation._rules
-                else self._specs[own]
-                for field, own in wiring.items()
-            }
-            problem = operation._problem_for(arguments | described)
-            if problem.accumulates():
-                raise ValueError("a node has no out= to add to: add its result to a tensor")
-            for field in problem.updates():
-                if not isinstance(self._sources.get(wiring[field]), TensorSpec):
-                    raise ValueError(f"{field} is updated in place, so it must be an input")
-            results = self._add(name, problem, wiring, form)
-        if len(results) > 1:
-            return result_type(tuple(problem.outputs()))(*results)
-        return results[0] if results else arguments[problem.updates()[0]]
-
-    def _add(
-        self, name: str, problem: Problem, wiring: Mapping[str, str], form: _Form | None = None
-    ) -> list[GraphTensor]:
-        outputs = problem.outputs()
-        results = {
-            name if len(outputs) == 1 else f"{name}.{output}": form(spec) if form else spec
-            for output, spec in outputs.items()
-        }
-        self._nodes.append(Node(name, problem, tuple(wiring.items()), tuple(results.items())))
-        self._specs |= results
-        return [GraphTensor(self, each) for each in results]
-
-    @contextlib.contextmanager
-    def _naming(self, title: str, operands: Iterable[object]) -> Iterator[str]:
-        """The name of the next node, which errors in the block get."""
-        name = f"{title}#{len(self._sources) + len(self._nodes)}"
-        try:
-            yield name
-        except (TypeError, ValueError) as error:
-            names = (each._name if isinstance(each, GraphTensor) else "..." for each in operands)
-            raise type(error)(f"{name}({', '.join(names)}): {error}") from None
-
-    def _name_of(self, label: str, tensor: object) -> str:
-        if not isinstance(tensor, GraphTensor):
-            raise TypeError(
-                f"{label} must be a tensor of the graph, not a {type(tensor).__name__}: "
-                "declare arrays with Graph.input"
-            )
-        if tensor._graph is not self:
-            raise ValueError(f"{label} is {tensor._name} of another graph")
-        return tensor._name
 
     def _check_name(self, name: str) -> None:
         if not isinstance(name, str):
@@ -338,14 +231,3 @@ class Graph:
             raise ValueError(f"a name must be a public Python identifier, not {name!r}")
         if name in ("out", "stream", RESERVE, *self._sources):
             raise ValueError(f"the name {name!r} is taken: choose another")
-
-    def _leading_to(self, results: Iterable[str]) -> list[Node]:
-        """Those that update an input count too."""
-        needed, nodes = set(results), []
-        for node in reversed(self._nodes):
-            if node.problem.updates() or any(name in needed for name, _ in node.results):
-                needed.update(tensor for _, tensor in node.wiring)
-                nodes.append(node)
-        for name in (name for name in self._sources if name not in needed):
-            raise ValueError(f"input {name} does not lead to any output")
-        return nodes[::-1]

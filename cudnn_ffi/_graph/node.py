@@ -12,6 +12,7 @@ from cudnn_ffi._ops.pointwise.functions import OPERANDS, Pointwise
 from cudnn_ffi._planning.problem import Problem
 from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.variables import Late, Variable, derived
+from cudnn_ffi._tensors.view import View
 
 Source = tuple[str, TensorSpec | Variable]
 """An input or a scalar of a graph, with its name."""
@@ -26,17 +27,40 @@ class Node(NamedTuple):
     wiring: tuple[tuple[str, str], ...]  # its inputs and scalars, each with the tensor that it is
     results: tuple[tuple[str, TensorSpec], ...]  # tensors, one for each of its outputs
 
+    @property
+    def reads(self) -> list[str]:
+        return [tensor for _, tensor in self.wiring]
+
+    @property
+    def writes(self) -> list[str]:
+        return [tensor for tensor, _ in self.results]
+
+    @property
+    def overwrites(self) -> list[str]:
+        """The inputs of the graph that it writes to."""
+        return [dict(self.wiring)[name] for name in self.problem.updates()]
+
+    @property
+    def may_be_view(self) -> bool:
+        return type(self.problem).views is not Problem.views
+
+    @property
+    def is_view(self) -> bool:
+        """Once the graph is laid out."""
+        return self.may_be_view and bool(self.problem.views(View(self.problem.inputs()["x"], "")))
+
     def constants(self) -> dict[str, Variable]:
         """Its variables that are wired to nothing, each renamed to be the graph's."""
-        variables = self.problem.variables().items()
-        unwired = ((name, each) for name, each in variables if name not in dict(self.wiring))
+        variables, wired = self.problem.variables().items(), dict(self.wiring)
+        unwired = ((name, each) for name, each in variables if name not in wired)
         return {n: dataclasses.replace(each, name=f"{self.name}.{n}") for n, each in unwired}
 
     def operands(self, numbers: Mapping[str, Late]) -> dict[str, str | Late]:
         """For each input and variable: a tensor's name, or a value that is known on the host."""
         found: dict[str, Any] = self.constants()
+        variables = self.problem.variables()
         for name, tensor in self.wiring:
-            variable, found[name] = self.problem.variables().get(name), numbers.get(tensor, tensor)
+            variable, found[name] = variables.get(name), numbers.get(tensor, tensor)
             if tensor in numbers and variable and variable.rule:
                 found[name] = derived(variable.rule.check, name, numbers[tensor], name=tensor)
         return found
@@ -67,7 +91,9 @@ def host_numbers(sources: Iterable[Source], nodes: Iterable[Node]) -> dict[str, 
 
 def listing(sources: Iterable[Source], nodes: Iterable[Node]) -> list[str]:
     declared = (
-        f"{name} = input(): {each}" if isinstance(each, TensorSpec) else f"{name} = scalar()"
+        f"{name} = {'input' if name.isidentifier() else 'constant'}(): {each}"
+        if isinstance(each, TensorSpec)
+        else f"{name} = scalar()"
         for name, each in sources
     )
     return [*declared, *map(str, nodes)]

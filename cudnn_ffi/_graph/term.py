@@ -15,6 +15,7 @@ from cudnn_ffi._tensors.view import View
 POOLS = {"max_pool": "MAXPOOL", "avg_pool": "AVGPOOL_INCLUDE_PADDING"}
 NORMS = ("layer_norm", "rms_norm")
 PRODUCTS = ("conv", "matmul")
+ELEMENTWISE = ("pointwise", "astype")
 
 
 class Term(NamedTuple):
@@ -78,8 +79,3 @@ def can_fuse(term: Term, terms: Mapping[str, Term]) -> bool:
         term.kind in ("conv", *POOLS) and term.spec.ndim > 3
     )
     return is_known and len(tensors) == len(term.operands)
-
-
-def as_bytes(operand: View) -> View:
-    """cuDNN's own bools are packed as bits, so ours are the numbers 0 and 1."""
-    return operand.as_type("int8") if operand.dtype == "bool" else operand

@@ -11,10 +11,19 @@ from cudnn_ffi._arguments import Ints, choice, flag, integers
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._descriptors.arithmetic import REDUCTIONS, SELECTIONS, check_indices
 from cudnn_ffi._descriptors.geometry import Shape
+from cudnn_ffi._ops.movement.cast import cast
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import IDENTITIES, reduce_into
 from cudnn_ffi._planning.moving import move
-from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec, widens
+from cudnn_ffi._planning.problem import (
+    Link,
+    Problem,
+    Pullback,
+    Route,
+    check_dtype,
+    check_spec,
+    widens,
+)
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import checked_axis
 from cudnn_ffi._tensors.dtypes import HALVES, LARGEST, compute_dtype, parameter_dtypes
@@ -84,6 +93,15 @@ class Reduce(Problem, name="reduce"):
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         op = choice("op", self.op, get_args(Differentiable))
         return ReduceBackward(like(outputs["y"]), self.x, outputs["y"], op, self.axes)
+
+    def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
+        """That of a sum needs neither x nor y."""
+        if self.op not in ("sum", "mean"):
+            return super().gradients(at, wanted)
+        share = at["dy"] * (1 / max(self.axes.count(self.x), 1)) if self.op == "mean" else at["dy"]
+        shape = self.axes.kept(View(at.outputs["y"], "")).shape
+        share = share if share.dtype == self.x.dtype else cast(share, self.x.dtype)
+        return {"x": share.reshape(shape).expand(self.x.shape)}
 
 
 @dataclass(frozen=True)

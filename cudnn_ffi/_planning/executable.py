@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from cudnn_ffi._cuda.memory import Region
@@ -26,6 +26,8 @@ class Choice(NamedTuple):
 
 
 class Executable:
+    owned: Callable[[], object] = tuple  # gives memory of its plan's, which a capture must keep
+
     def __init__(
         self, request: Request, route: int, program: Program, calls: Sequence[Call], varied: int = 0
     ) -> None:

@@ -45,11 +45,26 @@ def executable_at(site: Site, request: Request) -> Executable:
     return executable
 
 
-def rebuilt_at(site: Site, executable: Executable) -> Executable:
+def is_known(site: Site, request: Request) -> bool:
+    """Whether a cache has an engine for it."""
+    return bool(
+        site.executables[request] or disk_cache.read(_machine(site, request) + key_of(request))
+    )
+
+
+def adopted_at(site: Site, executable: Executable) -> Executable:
+    """The engine that another thread has just found, with no compiling."""
+    twin = site.executables[executable.request] = rebuilt_at(site, executable, exported=True)
+    return twin
+
+
+def rebuilt_at(site: Site, executable: Executable, exported: bool = False) -> Executable:
     """The engine of another thread, context or recorded device, or else the best one here."""
     search = Search(executable.request, target_at(site, executable.request))
-    with contextlib.suppress(NotSupportedError):
-        if search.admits(twin := search.restore(executable.choice(), executable.is_proven)):
+    # For a recorded device, the nodes of a graph may have had other steps.
+    with contextlib.suppress(NotSupportedError, ValueError):
+        choice = executable.choice(exported=exported)
+        if search.admits(twin := search.restore(choice, executable.is_proven)):
             return twin
     return search.default()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._descriptors.base import require_dtype
@@ -15,6 +15,7 @@ from cudnn_ffi._planning.reserve import RESERVE
 from cudnn_ffi._tensors.dtypes import FLOATS, HALVES, Floats, dtype_name, parameter_dtypes
 from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.variables import MISSING, Values, Variable
+from cudnn_ffi._tensors.view import View
 
 _LARGE = 1 << 20
 
@@ -39,6 +40,23 @@ class Link(NamedTuple):
     operands: Sequence[str | int | float]  # the problem's fields, earlier links by index, constants
     mode: str = ""
     settings: Mapping[str, Any] = {}
+
+
+class Pullback(Protocol):
+    """A node of a graph, as the rule for its gradients sees it. Operations take its tensors."""
+
+    outputs: Mapping[str, TensorSpec]
+
+    def __getitem__(self, name: str) -> Any:
+        """An input, a scalar or an output; or, with a "d" before its name, an output's gradient."""
+
+    def get(self, name: str) -> Any:
+        """The gradient of an output as above, but None where it would be all zeros."""
+
+    def run(self, problem: Problem, **inputs: Any) -> dict[str, Any]:
+        """Add a backward pass, wired by name but for `inputs`. Its outputs lose their "d"."""
+
+    def pointwise(self, mode: Any, *operands: Any, **settings: float) -> Any: ...
 
 
 def plain_route(lower: Callable[[Program], None], fused: bool = True) -> Route:
@@ -85,6 +103,7 @@ class Problem:
     name: ClassVar[str]
 
     in_place: ClassVar[tuple[str, ...]] = ()  # inputs that the first output may be written over
+    images: ClassVar[tuple[str, ...]] = ()  # inputs that tensor cores want channels-last
 
     def __init_subclass__(cls, name: str = "") -> None:
         cls.name = name
@@ -149,10 +168,6 @@ class Problem:
     def legacy(self, program: Program) -> None:
         raise NotImplementedError
 
-    def links(self) -> list[Link]:
-        """How it is computed as a part of a fusion, if it can be. The last gives the result."""
-        return []
-
     def is_empty(self) -> bool:
         """Whether there is too little data for cuDNN, which refuses tensors of size 0."""
         specs = self.inputs() | self.outputs()
@@ -172,6 +187,36 @@ class Problem:
     def title(self) -> str:
         """For messages."""
         return self.name
+
+    # As a node of a graph
+
+    def links(self) -> list[Link]:
+        """How it is computed as a part of a fusion, if it can be. The last gives the result."""
+        return []
+
+    def views(self, x: View) -> list[View] | None:
+        """Its results, if they are its one input seen otherwise."""
+        return None
+
+    def adding(self, addend: TensorSpec) -> tuple[str, Problem] | None:
+        """If its own engines can add that to the result: the input that takes it, and the sum."""
+        return None
+
+    def activated(self, activation: str) -> Problem | None:
+        """As `adding`, for an activation."""
+        return None
+
+    def for_gradients(self) -> tuple[Problem, str | None]:
+        """Itself, keeping what `gradients` needs, and an activation that must then run apart."""
+        return self, None
+
+    def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
+        """Those of the `wanted` inputs. The graph sums and rounds each to its input's spec."""
+        found: dict[str, Any] = {}
+        for name in reversed(wanted):  # the pass for an optional input often gives the others too
+            if name not in found:
+                found |= at.run(self.backward(name, at.outputs))
+        return found
 
 
 def check_dtype(name: str, spec: TensorSpec, allowed: Sequence[str] = FLOATS) -> None:

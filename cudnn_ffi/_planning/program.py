@@ -215,6 +215,8 @@ class Program:
 
     def size(self, function: str, *arguments: object) -> int:
         """`ask` a function whose last parameter receives a size."""
+        if self.target.handle is None and not self.options.device:
+            return 0  # for a piece of a recorded device's graph, which is planned again to be run
         size = self.library.ffi.new("size_t *")
         self.ask(function, *arguments, size)
         return int(size[0])

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-import sys
 import time
 from collections.abc import Callable, Iterator
 
 from cudnn_ffi._loader import AllocFailedError, StatusError
 from cudnn_ffi._planning.bench import Bench
 from cudnn_ffi._planning.executable import Executable
+from cudnn_ffi._planning.progress import progress
 from cudnn_ffi._planning.search import Search
 
 _CANDIDATES = 32
@@ -18,12 +17,12 @@ _CANDIDATES_OF_A_FALLBACK = 8
 _SECONDS_PER_ROUTE = 10  # some engines take a second each to compile
 _FINALISTS = 3
 _STEPS = 4  # a longer program repeats its steps for each slice of a batch
-_QUIET_SECONDS = 1.0
 
 
 def fastest(search: Search) -> Executable | None:
     """Each route's first choice is varied, and then the winner's later ones, one by one."""
-    with _progress(search.request.problem.title) as advance:
+    title = search.request.problem.title
+    with progress(lambda count: f"tuning {title}, {count} engines timed") as advance:
         race = _Race(search, advance)
         for index, route in enumerate(search.routes):
             # The legacy API costs more host time, so it is no rival once a graph route has engines.
@@ -73,23 +72,3 @@ class _Race:
         ]
         self.timed = [min(times, key=lambda entry: entry[0])]
         return self.timed[0][1]
-
-
-@contextlib.contextmanager
-def _progress(title: str) -> Iterator[Callable[[], None]]:
-    """A line on the terminal once the wait is long, erased at the end."""
-    started, counter, width = time.monotonic(), itertools.count(1), 0
-
-    def advance() -> None:
-        nonlocal width
-        count, elapsed = next(counter), time.monotonic() - started
-        if elapsed >= _QUIET_SECONDS and sys.stderr is not None and sys.stderr.isatty():
-            line = f"cudnn_ffi: tuning {title}, {count} engines timed in {elapsed:.0f} s"
-            width = len(line)
-            print(f"\r{line}", end="", file=sys.stderr, flush=True)
-
-    try:
-        yield advance
-    finally:
-        if width:
-            print(f"\r{' ' * width}\r", end="", file=sys.stderr, flush=True)

@@ -70,9 +70,12 @@ class Attention(_AttentionProblem, name="attention"):
             raise ValueError(
                 "attention has gradients with training=True, for q, k, v, bias and sinks"
             )
-        return self.gradients(like(outputs["y"]), outputs, wrt == "bias")
+        return self.backward_from(like(outputs["y"]), outputs, wrt == "bias")
 
-    def gradients(
+    def for_gradients(self) -> tuple[Problem, str | None]:
+        return self.replace(training=True), None
+
+    def backward_from(
         self, dy: TensorSpec, results: Mapping[str, TensorSpec | None], bias_gradient: bool
     ) -> Problem:
         for name, expected in self.outputs().items():
@@ -193,4 +196,4 @@ def attention_backward(
     if reserve is not None and not forward.dropout:
         raise ValueError("reserve is for a dropout above 0")
     results = {"y": y, "logsumexp": logsumexp, RESERVE: reserve}
-    return forward.gradients(dy, results, flag("bias_gradient", bias_gradient))
+    return forward.backward_from(dy, results, flag("bias_gradient", bias_gradient))

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from cudnn_ffi._descriptors.geometry import Geometry, Shape
 from cudnn_ffi._ops.convolution import methods
@@ -18,12 +19,15 @@ from cudnn_ffi._ops.separate.epilogue import (
     DIFFERENTIABLE_FROM_RESULT,
     Epilogue,
     before_activation,
+    before_relu,
     epilogue_links,
+    is_bias,
     per_channel,
+    relu_and_other,
 )
 from cudnn_ffi._ops.separate.reducer import sum_into
 from cudnn_ffi._planning.moving import move, spread
-from cudnn_ffi._planning.problem import Link, Problem, Route, on_exact_copies, plain_route
+from cudnn_ffi._planning.problem import Link, Problem, Pullback, Route, on_exact_copies, plain_route
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import Floats
 from cudnn_ffi._tensors.spec import TensorSpec, like, preferred_layout
@@ -61,6 +65,8 @@ class Layer:
 
 class _LayerProblem(Problem):
     layer: Layer
+
+    images = "x", "w", "dy"
 
     @property
     def title(self) -> str:
@@ -141,6 +147,34 @@ class Conv(_LayerProblem, name="conv"):
             return ConvBackwardBias(dy, y, layer.activation, False)
         shape = self.inputs()[wrt].shape
         return ConvBackwardResidual(dy, y, layer.activation, None if shape == dy.shape else shape)
+
+    def adding(self, addend: TensorSpec) -> tuple[str, Problem] | None:
+        """The precompiled fusions all have a bias."""
+        y = self.outputs()["y"]
+        if self.layer.activation:
+            return None
+        if not self.bias and is_bias(addend, y, 1):
+            return "bias", self.replace(bias=TensorSpec(y.shape[1], y.dtype))
+        fits = self.bias and not self.residual and addend.shape == y.shape
+        return ("residual", self.replace(residual=addend)) if fits else None
+
+    def activated(self, activation: str) -> Problem | None:
+        fits = self.bias and activation == "relu" and not self.layer.activation
+        return self._with_activation(activation) if fits else None
+
+    def _with_activation(self, activation: str | None) -> Problem:
+        return self.replace(layer=replace(self.layer, activation=activation))
+
+    def for_gradients(self) -> tuple[Problem, str | None]:
+        kept, other = relu_and_other(self.layer.activation)
+        return self._with_activation(kept), other
+
+    def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
+        bare = self._with_activation(None).replace(bias=None, residual=None)
+        found = {"residual": (dy := before_relu(at, self.layer.activation))}
+        for name in (name for name in reversed(wanted) if name != "residual"):
+            found |= at.run(bare.backward(name, at.outputs), dy=dy)
+        return found
 
 
 class _Gradient(_LayerProblem):

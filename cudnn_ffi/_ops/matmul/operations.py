@@ -21,7 +21,10 @@ from cudnn_ffi._ops.separate.epilogue import (
     ActivationName,
     Epilogue,
     activation_name,
+    before_relu,
     epilogue_links,
+    is_bias,
+    relu_and_other,
 )
 from cudnn_ffi._ops.separate.nodes import run_pointwise
 from cudnn_ffi._ops.separate.reducer import sum_into
@@ -29,6 +32,7 @@ from cudnn_ffi._planning.moving import move, spread
 from cudnn_ffi._planning.problem import (
     Link,
     Problem,
+    Pullback,
     Route,
     check_broadcast,
     check_dtype,
@@ -38,7 +42,7 @@ from cudnn_ffi._planning.problem import (
     widens,
 )
 from cudnn_ffi._planning.program import Program, unsupported
-from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, Floats, parameter_dtypes
+from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, HALVES, Floats, parameter_dtypes
 from cudnn_ffi._tensors.spec import TensorSpec, like
 from cudnn_ffi._tensors.view import View
 
@@ -107,6 +111,31 @@ class Matmul(_Product, name="matmul"):
         dy = like(outputs["y"])
         return MatmulBackward(dy, self.a, self.b, self.bias, self.activation, self.residual)
 
+    @property
+    def _takes_more(self) -> bool:
+        return self.outputs()["y"].dtype in HALVES and not self.activation
+
+    def adding(self, addend: TensorSpec) -> tuple[str, Problem] | None:
+        y = self.outputs()["y"]
+        if self._takes_more and not self.bias and is_bias(addend, y, -1):
+            return "bias", self.replace(bias=TensorSpec(y.shape[-1], y.dtype))
+        fits = self._takes_more and not self.residual and addend.shape == y.shape
+        return ("residual", self.replace(residual=addend)) if fits else None
+
+    def activated(self, activation: str) -> Problem | None:
+        return self.replace(activation=activation) if self._takes_more else None
+
+    def for_gradients(self) -> tuple[Problem, str | None]:
+        kept, other = relu_and_other(self.activation)
+        return self.replace(activation=kept), other
+
+    def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
+        bare = self.replace(activation=None, residual=None).backward("a", at.outputs)
+        found = {"residual": (dy := before_relu(at, self.activation))}
+        for name in (name for name in wanted if name != "residual"):
+            found |= at.run(bare.replace(only=name), dy=dy)
+        return found
+
 
 @dataclass(frozen=True)
 class MatmulBackward(_Product, name="matmul_backward"):
@@ -117,6 +146,7 @@ class MatmulBackward(_Product, name="matmul_backward"):
     activation: str | None
     residual: TensorSpec | None = None
     is_wide: bool = False  # whether db and dbias of 16-bit data are float32
+    only: str = ""  # the one input whose gradient is wanted
 
     def noise(self, name: str, normal: Floats) -> Floats:
         """Behind a ReLU they are small integers, whose sums no rounding can take past its kink."""
@@ -125,7 +155,8 @@ class MatmulBackward(_Product, name="matmul_backward"):
     def outputs(self) -> dict[str, TensorSpec]:
         dtypes = dict.fromkeys(("b", "bias") * self.is_wide, "float32")
         inputs = ((name, spec) for name, spec in self.inputs().items() if name != "dy")
-        return {f"d{name}": like(spec, dtype=dtypes.get(name, "")) for name, spec in inputs}
+        wanted = ((name, spec) for name, spec in inputs if self.only in ("", name))
+        return {f"d{name}": like(spec, dtype=dtypes.get(name, "")) for name, spec in wanted}
 
     def routes(self) -> Sequence[Route]:
         return self._routes(bool((self.bias or self.residual) and self.activation))
@@ -138,9 +169,11 @@ class MatmulBackward(_Product, name="matmul_backward"):
             linear = program.scratch(dy.shape, dy.dtype)
             _linear(fused, method, program, linear, None)
             dy = _before_activation(program, self.activation, program.dense(dy), linear, not method)
-        times(dy, program["b"].transposed(), program["da"])
-        times(program["a"].transposed(), dy, program["db"])
-        if self.bias:  # a bias is the weight of an input that is 1 everywhere
+        if da := program.get("da"):
+            times(dy, program["b"].transposed(), da)
+        if db := program.get("db"):
+            times(program["a"].transposed(), dy, db)
+        if program.get("dbias"):  # a bias is the weight of an input that is 1 everywhere
             ones = program.scratch(dy.shape[:-1], dy.dtype)
             program.fill(ones, 1)
             times(ones.unsqueeze(ones.spec.ndim - 1), dy, program["dbias"])

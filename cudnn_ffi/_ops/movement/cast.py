@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._planning.moving import move
-from cudnn_ffi._planning.problem import Problem, check_dtype
+from cudnn_ffi._planning.problem import Problem, Pullback, check_dtype
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import dtype_name
 from cudnn_ffi._tensors.spec import TensorSpec, like
@@ -28,6 +28,9 @@ class Cast(Problem, name="cast"):
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         check_dtype("y", outputs["y"])
         return Cast(like(outputs["y"]), self.x.dtype)
+
+    def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
+        return {"x": at["dy"]}
 
 
 @Operation

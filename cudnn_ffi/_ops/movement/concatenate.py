@@ -11,7 +11,7 @@ from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._calling.variadic import Variadic, numbered
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._planning.moving import move
-from cudnn_ffi._planning.problem import Problem, check_dtype, check_spec
+from cudnn_ffi._planning.problem import Problem, Pullback, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import checked_axis
 from cudnn_ffi._tensors.spec import TensorSpec, like
@@ -22,7 +22,7 @@ def _with_size(shape: Shape, axis: int, size: int) -> Shape:
     return *shape[:axis], size, *shape[axis + 1 :]
 
 
-def _paired(whole: View, parts: Sequence[View], axis: int) -> Iterator[tuple[View, View]]:
+def paired(whole: View, parts: Sequence[View], axis: int) -> Iterator[tuple[View, View]]:
     """Each part with its slice of the whole."""
     start = 0
     for part in parts:
@@ -54,11 +54,14 @@ class Concatenate(Problem, name="concatenate"):
         return False  # an empty part takes no step
 
     def legacy(self, program: Program) -> None:
-        for part, place in _paired(program["y"], [program[n] for n in self.inputs()], self.axis):
+        for part, place in paired(program["y"], [program[n] for n in self.inputs()], self.axis):
             move(program, part, place)
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         return ConcatenateBackward(like(outputs["y"]), self._sizes, self.axis)
+
+    def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
+        return numbered(at["dy"].split(self._sizes, self.axis))
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class ConcatenateBackward(Problem, name="concatenate_backward"):
         return False
 
     def legacy(self, program: Program) -> None:
-        for part, place in _paired(program["dy"], [program[n] for n in self.outputs()], self.axis):
+        for part, place in paired(program["dy"], [program[n] for n in self.outputs()], self.axis):
             move(program, place, part)
 
 

@@ -111,6 +111,12 @@ class GroupNorm(_Grouped, name="group_norm"):
         )
         return GroupNormBackward(*arrays, self.groups, self.activation)
 
+    def activated(self, activation: str) -> Problem | None:
+        return None if self.activation else self.replace(activation=activation)
+
+    def for_gradients(self) -> tuple[Problem, str | None]:
+        return self.replace(training=True), None
+
 
 @dataclass(frozen=True)
 class GroupNormBackward(_Grouped, name="group_norm_backward"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from cudnn_ffi._arguments import flag
 from cudnn_ffi._backend.description import Description
@@ -12,7 +13,15 @@ from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.separate import rows
 from cudnn_ffi._ops.separate.algebra import Algebra
-from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec, plain_route
+from cudnn_ffi._planning.problem import (
+    Link,
+    Problem,
+    Pullback,
+    Route,
+    check_dtype,
+    check_spec,
+    plain_route,
+)
 from cudnn_ffi._planning.program import Program, on_host, unsupported
 from cudnn_ffi._planning.staging import Staging, check_like
 from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, Floats, parameter_dtypes
@@ -147,6 +156,13 @@ class Norm(_NormProblem, name="norm"):
         dy = TensorSpec(self.x.shape, self.x.dtype)
         statistics = outputs.get("mean"), outputs["inv_std"]
         return NormBackward(dy, self.x, self.scale, *statistics, self.kind, self.residual)
+
+    def for_gradients(self) -> tuple[Problem, str | None]:
+        return self.replace(training=True), None
+
+    def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
+        found = at.run(self.backward("x", at.outputs))
+        return found | {"residual": found["x"]}
 
 
 @dataclass(frozen=True)

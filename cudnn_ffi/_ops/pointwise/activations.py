@@ -16,7 +16,7 @@ from cudnn_ffi._ops.separate.activations import activate, activate_backward
 from cudnn_ffi._ops.separate.epilogue import ActivationName, check_activation, usual_name
 from cudnn_ffi._ops.separate.formulas import DEFINITIONS, evaluate
 from cudnn_ffi._ops.separate.nodes import run_pointwise
-from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype
+from cudnn_ffi._planning.problem import Link, Problem, Pullback, Route, check_dtype
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import check_like, staged
 from cudnn_ffi._tensors.dtypes import Floats
@@ -115,6 +115,11 @@ class Activation(Problem, name="activation"):
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         return ActivationBackward(like(outputs["y"]), self.x, outputs["y"], self.function)
+
+    def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
+        """A ReLU's result has the sign of its input, which then need not be kept."""
+        x = at["y" if self.function.mode == "relu" else "x"]
+        return at.run(self.backward("x", at.outputs), x=x)
 
 
 @dataclass(frozen=True)

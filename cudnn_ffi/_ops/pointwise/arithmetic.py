@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._descriptors.arithmetic import UNARY_OPS
 from cudnn_ffi._ops.separate.algebra import Algebra, Number, blend
 from cudnn_ffi._ops.separate.reducer import reduce_into
-from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype, check_spec
+from cudnn_ffi._planning.problem import Link, Problem, Pullback, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import HALVES
 from cudnn_ffi._tensors.spec import TensorSpec, like
@@ -70,7 +72,7 @@ class OpTensor(Problem, name="op_tensor"):
     def links(self) -> list[Link]:
         links, operands = list[Link](), list[str | int]()
         for name, factor in (("a", "alpha"), ("b", "beta"))[: 1 + bool(self.b)]:
-            is_one = getattr(getattr(self, factor), "value", None) == 1
+            is_one = self.is_one(factor)
             operands.append(name if is_one else len(links))
             links += [Link("pointwise", (name, factor), "mul")] * (not is_one)
         is_not = self.op == "not"
@@ -78,6 +80,21 @@ class OpTensor(Problem, name="op_tensor"):
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         return OpTensorBackward(like(outputs["y"]), self.a, self.b, self.op, self.alpha, self.beta)
+
+    def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
+        """That of a plain sum is handed on as it is."""
+        if self.op not in ("add", "mul") or not {*wanted} <= {"a", "b"}:
+            return super().gradients(at, wanted)
+        factors = [name for name in ("alpha", "beta") if not self.is_one(name)]
+        found = {}
+        for name in wanted:
+            own, other = ("alpha", "b") if name == "a" else ("beta", "a")
+            terms = [other, *factors] if self.op == "mul" else [own] * (own in factors)
+            found[name] = functools.reduce(operator.mul, (at[term] for term in terms), at["dy"])
+        return found
+
+    def is_one(self, factor: str) -> bool:
+        return getattr(getattr(self, factor), "value", None) == 1
 
 
 @dataclass(frozen=True)
@@ -140,6 +157,9 @@ class Scale(Problem, name="scale"):
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         return Scale(like(outputs["y"]), self.factor)
+
+    def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
+        return {name: at["dy"] * at["factor" if name == "x" else "x"] for name in wanted}
 
 
 @dataclass(frozen=True)

@@ -61,8 +61,8 @@ class Dropout(Problem, name="dropout"):
         return _leaves_nothing(self.x, self.probability)
 
     def legacy(self, program: Program) -> None:
-        assert program.target.handle is not None
-        check_state(self.state, program.target.handle)
+        if program.target.handle:
+            check_state(self.state, program.target.handle)
         program.reserve(_mask_size(program))
         _apply(program, "cudnnDropoutForward", "x", "y", program["state"], self.probability)
 

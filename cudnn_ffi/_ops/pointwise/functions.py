@@ -6,18 +6,20 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from cudnn_ffi._arguments import real
 from cudnn_ffi._ops.pointwise import modes
+from cudnn_ffi._ops.pointwise.slopes import gradient_of
 from cudnn_ffi._ops.separate.activations import activate, activate_backward_from_input
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.elementary import FUNCTIONS, by_legacy_calls
 from cudnn_ffi._ops.separate.epilogue import ACTIVATIONS
 from cudnn_ffi._ops.separate.nodes import run_pointwise
 from cudnn_ffi._planning.moving import move
-from cudnn_ffi._planning.problem import Link, Problem, Route, check_dtype
+from cudnn_ffi._planning.problem import Link, Problem, Pullback, Route, check_dtype
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS
 from cudnn_ffi._tensors.spec import TensorSpec, like, memory_order
@@ -95,6 +97,13 @@ class Pointwise(Problem, name="pointwise"):
         if self.rounds_to:
             return [Link("astype", self._operands)]
         return [Link("pointwise", self._operands, self.mode, dict(self.settings))]
+
+    def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
+        operands, settings = [at[name] for name in self._operands], dict(self.settings)
+        return {
+            name: gradient_of(at, self.mode, OPERANDS.index(name), operands, settings)
+            for name in wanted
+        }
 
     def routes(self) -> Sequence[Route]:
         """A few legacy calls lead, as they need no compiling."""

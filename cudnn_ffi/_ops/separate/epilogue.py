@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from cudnn_ffi._arguments import choice
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._ops.separate.activations import activate, activate_backward, has_kernel
 from cudnn_ffi._ops.separate.nodes import run_pointwise
-from cudnn_ffi._planning.problem import Link
+from cudnn_ffi._planning.problem import Link, Pullback
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._tensors.spec import preferred_layout
+from cudnn_ffi._tensors.spec import TensorSpec, preferred_layout
 from cudnn_ffi._tensors.view import View
 
 FromResult = Literal["relu", "sigmoid", "tanh", "elu"]  # whose gradient needs only their result
@@ -49,6 +49,21 @@ def epilogue_links(addends: Sequence[str | int], activation: str | None) -> list
     """Those that follow the link of a product."""
     links = [Link("pointwise", (-1, addend), "add") for addend in addends]
     return links + ([Link("pointwise", (-1,), activation)] if activation else [])
+
+
+def is_bias(addend: TensorSpec, y: TensorSpec, axis: int) -> bool:
+    """Whether it has one element for each index along that axis."""
+    vector = tuple(size if each == axis % y.ndim else 1 for each, size in enumerate(y.shape))
+    return View(addend, "").with_rank(y.ndim).shape == vector
+
+
+def relu_and_other(activation: str | None) -> tuple[str | None, str | None]:
+    """Only a ReLU stays fused in training: every backward pass can read it from the result."""
+    return (activation, None) if activation == "relu" else (None, activation)
+
+
+def before_relu(at: Pullback, activation: str | None) -> Any:
+    return at.pointwise("relu_bwd", at["dy"], at["y"]) if activation else at["dy"]
 
 
 class Epilogue(NamedTuple):

@@ -62,8 +62,8 @@ NORMAL_LOGIT = (
 )
 NORMAL_REACH = 6.0
 
-_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
-_GELU_CUBIC = _GELU_LINEAR * 0.044715
+GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+GELU_CUBIC = GELU_LINEAR * 0.044715
 _SATURATED = 50.0  # past it a gate is flat, and a power of x might overflow
 
 
@@ -99,13 +99,13 @@ def _mish_backward(dy: Formula, x: Formula, _: float) -> Formula:
 
 def _gelu_tanh(x: Formula, _: float) -> Formula:
     """(1 + tanh(u)) / 2 is sigmoid(2 u)."""
-    return x * (x * (x * x * _GELU_CUBIC + _GELU_LINEAR)).apply("sigmoid")
+    return x * (x * (x * x * GELU_CUBIC + GELU_LINEAR)).apply("sigmoid")
 
 
 def gelu_tanh_backward(dy: Formula, x: Formula) -> Formula:
-    cubic = x * x * _GELU_CUBIC
-    gate = (x * (cubic + _GELU_LINEAR)).apply("sigmoid")
-    return dy * (gate * ((gate * -1 + 1) * x * (cubic * 3 + _GELU_LINEAR) + 1))
+    cubic = x * x * GELU_CUBIC
+    gate = (x * (cubic + GELU_LINEAR)).apply("sigmoid")
+    return dy * (gate * ((gate * -1 + 1) * x * (cubic * 3 + GELU_LINEAR) + 1))
 
 
 DEFINITIONS = {

@@ -166,6 +166,9 @@ class CtcLoss(Problem, name="ctc_loss"):
             raise ValueError("ctc_loss has a gradient in training, for x")
         return CtcLossBackward(like(outputs["y"]), outputs["gradient"], self.batch_first)
 
+    def for_gradients(self) -> tuple[Problem, str | None]:
+        return self.replace(training=True), None
+
 
 @dataclass(frozen=True)
 class CtcLossBackward(Problem, name="ctc_loss_backward"):

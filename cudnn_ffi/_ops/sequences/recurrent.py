@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from cudnn_ffi._arguments import INT32_MAX, Ints, flag, real
 from cudnn_ffi._calling.operation import Operation
@@ -16,7 +17,7 @@ from cudnn_ffi._descriptors.rnn import ALGORITHMS, MAX_STEPS, RNNDescriptor, Unp
 from cudnn_ffi._descriptors.rnn_model import RNN, check_model
 from cudnn_ffi._ops.sequences.batches import parse_lengths, steps_and_batch, steps_first
 from cudnn_ffi._ops.sequences.rnn_calls import DROPOUT_STATE, Calls, CallsV7, CallsV8
-from cudnn_ffi._planning.problem import Problem, Request, Route, check_dtype, check_spec
+from cudnn_ffi._planning.problem import Problem, Pullback, Request, Route, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._planning.reserve import RESERVE, UNSIZED_RESERVE, reserve_spec, writer_of
 from cudnn_ffi._planning.search import Search
@@ -222,6 +223,13 @@ class Rnn(_Recurrent, name="rnn"):
         return RnnBackward(
             like(y), self.x, self.w, y, reserve, self.hx, self.cx, None, None, self.run
         )
+
+    def for_gradients(self) -> tuple[Problem, str | None]:
+        return self.replace(training=True), None
+
+    def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
+        states = {name: at.outputs[name[1:]] for name in ("dhy", "dcy") if at.get(name) is not None}
+        return at.run(self.backward("x", at.outputs).replace(**states))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from . import (
     graphs,
     losses,
     movement,
+    networks,
     norms,
     products,
     quantized,
@@ -49,4 +50,5 @@ FAMILIES: dict[str, list[Callable[[Case], None]]] = {
     "ctc": [sequences.ctc_loss],
     "graph": [graphs.after_conv, graphs.after_matmul, graphs.pointwise, graphs.after_pool_or_norm],
     "graph_calls": [graphs.of_operations],
+    "network": [networks.training, networks.inference, networks.training],
 }

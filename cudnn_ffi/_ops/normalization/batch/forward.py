@@ -16,7 +16,12 @@ from cudnn_ffi._ops.normalization.batch.channels import (
     Channels,
 )
 from cudnn_ffi._ops.separate.algebra import Algebra
-from cudnn_ffi._ops.separate.epilogue import DIFFERENTIABLE_FROM_RESULT, Epilogue, activation_name
+from cudnn_ffi._ops.separate.epilogue import (
+    DIFFERENTIABLE_FROM_RESULT,
+    Epilogue,
+    activation_name,
+    relu_and_other,
+)
 from cudnn_ffi._planning.calls import Workspace
 from cudnn_ffi._planning.problem import Problem, Route
 from cudnn_ffi._planning.program import Program, on_host
@@ -215,3 +220,14 @@ class BatchNorm(Problem, name="batch_norm"):
             self.eps,
             activation_name(self.activation, DIFFERENTIABLE_FROM_RESULT),
         )
+
+    def adding(self, addend: TensorSpec) -> tuple[str, Problem] | None:
+        fits = addend.shape == self.x.shape and not (self.residual or self.activation)
+        return ("residual", self.replace(residual=addend)) if fits else None
+
+    def activated(self, activation: str) -> Problem | None:
+        return None if self.activation else self.replace(activation=activation)
+
+    def for_gradients(self) -> tuple[Problem, str | None]:
+        kept, other = relu_and_other(self.activation)
+        return self.replace(activation=kept), other

@@ -1,0 +1,105 @@
+"""The tasks of a graph and the memory that they work on, with as few copies as can be."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cudnn_ffi._ops.movement.views import Copy
+from cudnn_ffi._planning.options import Options
+from cudnn_ffi._planning.problem import Request
+from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.variables import Late
+from cudnn_ffi._tensors.view import View
+
+
+class Task(NamedTuple):
+    label: str  # the name of the node that it is for
+    request: Request
+    places: Mapping[str, View]  # of its inputs and outputs
+    values: Mapping[str, Late]
+
+
+class Buffers:
+    """Every result gets a buffer of its own, which may later find a home in another."""
+
+    def __init__(self, options: Options) -> None:
+        self.untuned = dataclasses.replace(options, tune=False)
+        self.label = ""  # of the next tasks
+        self.tasks: list[Task] = []
+        self.sizes: dict[str, int] = {}  # of the buffers that have no home
+        self._homes: dict[str, View] = {}
+
+    def new(self, spec: TensorSpec) -> View:
+        self.sizes[name := f"<{len(self.sizes) + len(self._homes)}>"] = spec.nbytes
+        return View(spec, name)
+
+    def add(self, request: Request, places: Mapping[str, View], values: Mapping[str, Late]) -> None:
+        self.tasks.append(Task(self.label, request, places, values))
+
+    def copy(self, source: View, target: View) -> View:
+        self.tasks.append(self._copying(source, target))
+        return target
+
+    def put(self, source: View, target: View) -> None:
+        """Have `source` made in the memory of `target` in the first place, or else copy it."""
+        if self._can_move(source, target):
+            self._move(source, target)
+        elif source.spec.size:
+            self.copy(source, target)
+
+    def resolved(self, view: View) -> View:
+        while home := self._homes.get(view.buffer):
+            view = View(view.spec, home.buffer, home.offset + view.offset)
+        return view
+
+    def write_back(self, updates: Mapping[View, View]) -> None:
+        """Write over each input as soon as its new value is there and the old one has been read."""
+        values = {}
+        for target, new in updates.items():
+            self.label = f"the update of {target.buffer}"
+            is_input = not new.buffer.startswith("<")  # which may be written over in its turn
+            values[target] = self.copy(new, self.new(like(target.spec))) if is_input else new
+        uses, writes = self._uses()
+        roots = {target: self.resolved(new).buffer for target, new in values.items()}
+        copies: dict[int, list[Task]] = defaultdict(list)
+        for target, new in values.items():
+            read, made = max(uses[target.buffer], default=-1), writes[roots[target]]
+            is_free = made[0] > read or (made == [read] and self._runs_in_place(read, target, new))
+            if is_free and self._can_move(new, target):
+                self._move(new, target)
+            else:
+                self.label = f"the update of {target.buffer}"
+                copies[max(read, made[-1])].append(self._copying(new, target))
+        self.tasks = [each for at, task in enumerate(self.tasks) for each in (task, *copies[at])]
+
+    def _uses(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        """For each buffer, the tasks that touch it, and those that write to it."""
+        uses: dict[str, list[int]] = defaultdict(list)
+        writes: dict[str, list[int]] = defaultdict(list)
+        for index, task in enumerate(self.tasks):
+            for place in task.places.values():
+                uses[self.resolved(place).buffer].append(index)
+            for name, _ in task.request.outputs:
+                writes[self.resolved(task.places[name]).buffer].append(index)
+        return uses, writes
+
+    def _runs_in_place(self, index: int, old: View, new: View) -> bool:
+        _, request, places, _ = self.tasks[index]
+        name, *others = (name for name, place in places.items() if place.buffer == old.buffer)
+        is_allowed = name in request.problem.in_place and places[request.outputs[0][0]] == new
+        return is_allowed and not others and places[name] == old
+
+    def _copying(self, source: View, target: View) -> Task:
+        request = Request(Copy(source.spec), (("y", target.spec),), self.untuned)
+        return Task(self.label, request, {"x": source, "y": target}, {})
+
+    def _can_move(self, source: View, target: View) -> bool:
+        is_whole = self.sizes.get(source.buffer) == source.spec.size * source.spec.itemsize
+        return is_whole and source.spec == target.spec
+
+    def _move(self, source: View, target: View) -> None:
+        del self.sizes[source.buffer]
+        self._homes[source.buffer] = target

@@ -1,0 +1,95 @@
+"""The constants of a graph, and what is computed from them alone, once."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from cudnn_ffi._cuda import driver
+from cudnn_ffi._cuda.arrays import kind_of
+from cudnn_ffi._cuda.context import Context
+from cudnn_ffi._cuda.device_array import DeviceArray, empty
+from cudnn_ffi._cuda.site import Site
+from cudnn_ffi._graph.flow import Flow
+from cudnn_ffi._ops.movement.cast import cast
+from cudnn_ffi._planning.options import Options
+from cudnn_ffi._planning.reserve import UNSIZED_RESERVE
+from cudnn_ffi._tensors.spec import TensorSpec
+from cudnn_ffi._tensors.view import Addresses
+
+
+def hoisted(flow: Flow) -> tuple[Flow, Flow]:
+    """What prepares the constants, and the rest, which has the prepared ones among its sources.
+
+    Views cost nothing, so they stay with their readers.
+    """
+    fixed, rest = set(flow.constants), []
+    for node in flow.nodes:
+        has_reserve = any(spec is UNSIZED_RESERVE for _, spec in node.results)
+        is_fixed = bool(node.reads) and fixed.issuperset(node.reads) and not has_reserve
+        fixed.update(node.writes if is_fixed else ())
+        if not is_fixed or node.is_view:
+            rest.append(node)
+    step = dataclasses.replace(flow, nodes=rest).pruned()
+    made = {tensor for node in step.nodes for tensor in node.writes}
+    kept = {t: flow.specs[t] for t in step.readers if t in fixed and t not in made}
+    others = {name: each for name, each in flow.sources.items() if name not in fixed}
+    results = {f"y{i}": tensor for i, tensor in enumerate(kept) if tensor not in flow.constants}
+    nodes = [node for node in flow.nodes if not fixed.isdisjoint(node.writes)]
+    preparing = dataclasses.replace(flow, nodes=nodes, results=results, updates={}).pruned()
+    sources = {n: flow.specs[n] for n in flow.constants if preparing.readers[n] or n in kept}
+    return (
+        dataclasses.replace(preparing, sources=sources),
+        dataclasses.replace(step, sources=others | kept, constants=dict.fromkeys(kept)),
+    )
+
+
+class Constants:
+    """The arrays that a plan owns. It lets go of those that they were made from."""
+
+    def __init__(
+        self,
+        preparing: Flow,
+        names: Mapping[str, Any],
+        plan: Callable[[Flow], Any],
+        options: Options,
+    ) -> None:
+        self._preparing: Flow | None = preparing if names else None
+        self._names, self._plan, self._library = names, plan, options.library
+        self._lock = threading.Lock()
+        self._context: Context | None = None
+        self._arrays: dict[str, DeviceArray] = {}
+        self.addresses: Addresses = {}
+
+    def prepare(self, site: Site) -> None:
+        with self._lock:
+            if self._preparing:
+                if site.context.is_capturing:
+                    raise driver.CaptureError("plan a graph with constants before the capture")
+                self._arrays = self._computed(self._preparing)
+                driver.call("cuCtxSynchronize")  # so that any stream may read them
+                self.addresses = {name: a._memory.pointer for name, a in self._arrays.items()}
+                self._preparing, self._context = None, site.context
+        if self._context not in (None, site.context):
+            raise ValueError("the plan's constants are in another CUDA context: plan again here")
+
+    def _computed(self, flow: Flow) -> dict[str, DeviceArray]:
+        arrays = {n: self._own_copy(flow.constants[n], flow.specs[n]) for n in flow.sources}
+        if flow.results:
+            results = {tensor: empty(flow.specs[tensor]) for tensor in flow.results.values()}
+            plan = self._plan(dataclasses.replace(flow, constants={}))
+            plan(*arrays.values(), out=list(results.values()))
+            arrays |= results
+        return {name: arrays[name] for name in self._names}
+
+    def _own_copy(self, array: Any, spec: TensorSpec) -> DeviceArray:
+        if isinstance(array, TensorSpec):
+            raise TypeError("a constant is a spec, with no data: it serves only a recorded device")
+        copy = empty(spec)
+        if kind_of(array):
+            cast(array, spec.dtype, out=copy, library=self._library)
+        else:
+            copy.set(array)
+        return copy

@@ -1,0 +1,76 @@
+"""Giving each tensor of a network the strides that it will have."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from cudnn_ffi._graph.flow import Flow
+from cudnn_ffi._graph.node import Node
+from cudnn_ffi._graph.rewriter import Rewriter
+from cudnn_ffi._graph.tensor import GraphTensor
+from cudnn_ffi._ops.convolution.problems import Conv
+from cudnn_ffi._ops.movement.pad import pad
+from cudnn_ffi._ops.movement.views import Copy, Reshape
+from cudnn_ffi._tensors.dtypes import HALVES
+from cudnn_ffi._tensors.spec import TensorSpec, has_layout, like
+from cudnn_ffi._tensors.view import View
+
+_VECTOR = 8  # channels, which tensor cores take at a time
+_FEW = 4  # a first layer with so many has kernels of its own
+
+
+def laid_out(flow: Flow, allow_tf32: bool) -> Flow:
+    """Convolutions on tensor cores go channels-last, and other results follow their inputs.
+
+    So an image changes its layout once, on its way in, and a constant only when it is prepared.
+    """
+    new, dtypes = Rewriter(flow), (*HALVES, *["float32"] * allow_tf32)
+    for node in new.old_nodes():
+        at = {name: new.tensor(tensor) for name, tensor in node.wiring}
+        images = [name for name in node.problem.images if name in at and at[name].dtype in dtypes]
+        if images and isinstance(node.problem, Conv) and at["w"]._name in new.fixed:
+            at |= _in_whole_vectors(new, node.problem, at)
+        at |= {name: _in_layout(new, at[name], "NHWC") for name in images}
+        if isinstance(node.problem, Reshape) and not node.problem.views(View(at["x"]._spec, "")):
+            at["x"] = _in_layout(new, at["x"], "NCHW")
+        new.keep(_rewired(node, at, "NHWC" if images else None))
+    return new.flow()
+
+
+def _rewired(node: Node, at: Mapping[str, GraphTensor], layout: str | None) -> Node:
+    problem = node.problem.replace(**{name: at[name]._spec for name in node.problem.inputs()})
+    specs = list(problem.outputs().values())
+    if node.may_be_view and (views := problem.views(View(at["x"]._spec, ""))):
+        specs = [view.spec for view in views]
+    elif layout:
+        specs = [TensorSpec(spec.shape, spec.dtype, layout=layout) for spec in specs]
+    results = tuple(
+        (name, spec if spec.dtype == old.dtype else like(spec, dtype=old.dtype))
+        for (name, old), spec in zip(node.results, specs, strict=True)
+    )
+    return Node(node.name, problem, tuple((name, x._name) for name, x in at.items()), results)
+
+
+def _channels_last(spec: TensorSpec) -> TensorSpec:
+    return TensorSpec(spec.shape, spec.dtype, layout="NHWC")
+
+
+def _in_layout(new: Rewriter, x: GraphTensor, layout: str) -> GraphTensor:
+    if has_layout(x._spec, layout):
+        return x
+    spec = TensorSpec(x.shape, x.dtype, layout=layout)
+    return new.add(Copy(x._spec), {"x": x}, lambda _: spec)[0]
+
+
+def _in_whole_vectors(new: Rewriter, conv: Conv, at: Mapping[str, GraphTensor]) -> dict[str, Any]:
+    """x and w with channels of zeros added, which cuDNN would add to both on every call."""
+    channels = conv.x.shape[1]
+    extra = -channels % (_FEW if channels <= _FEW else _VECTOR)
+    if not extra or conv.layer.transposed or conv.layer.geometry.groups > 1:
+        return {}
+    margins = (0, extra), *[(0, 0)] * (conv.x.ndim - 2)
+    return {
+        name: new._apply(pad, {"x": at[name], "padding": margins}, form=_channels_last)
+        for name in ("x", "w")
+    }

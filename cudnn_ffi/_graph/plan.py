@@ -1,0 +1,136 @@
+"""The plan of a graph: one fusion, or a network of pieces."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from cudnn_ffi._arguments import flag
+from cudnn_ffi._backend.target import Target
+from cudnn_ffi._calling.dispatch import planned
+from cudnn_ffi._calling.operation import request_for
+from cudnn_ffi._calling.plan import Plan, make_plan
+from cudnn_ffi._cuda.site import Site
+from cudnn_ffi._graph import report
+from cudnn_ffi._graph.assembly import Piece
+from cudnn_ffi._graph.constants import Constants, hoisted
+from cudnn_ffi._graph.flow import Flow
+from cudnn_ffi._graph.fusion import Fusion
+from cudnn_ffi._graph.gradients import differentiated
+from cudnn_ffi._graph.layouts import laid_out
+from cudnn_ffi._graph.network import Assembly, Network
+from cudnn_ffi._graph.simplifying import simplified
+from cudnn_ffi._graph.term import ELEMENTWISE
+from cudnn_ffi._planning import planner
+from cudnn_ffi._planning.executable import Executable
+from cudnn_ffi._planning.options import Options
+from cudnn_ffi._planning.problem import Request
+from cudnn_ffi._tensors.view import View
+
+_MOST_NODES_OF_A_FUSION = 50  # cuDNN takes no larger graph
+
+
+class GraphPlan(Plan):
+    """What `Graph.plan` gives: a `Plan` that can also show its pieces. Printing it reports them.
+
+    Its `workspace_size` is that of the arena which all intermediates share.
+    """
+
+    def report(self, *, timed: bool = False) -> str:
+        """A table of the pieces in their order, each with its nodes, bytes and engine.
+
+        If `timed`, each is also run alone on stand-ins for its arrays, which needs a GPU.
+        """
+        executable = self._here() if flag("timed", timed) else self._executable
+        return report.table(self._pieces(executable), executable.workspace_size, timed)
+
+    def graphviz(self) -> str:
+        """The pieces and the tensors between them, as text in the DOT language."""
+        return report.graphviz(self._pieces(self._executable))
+
+    def __str__(self) -> str:
+        return self.report()
+
+    def _here(self) -> Executable:
+        return planned((), None, lambda site: self._executable_at(site, self._request))
+
+    def _pieces(self, executable: Executable) -> list[Piece]:
+        fusion, specs = self._request.problem, executable.inputs | executable.outputs
+        assert isinstance(fusion, Fusion)
+        label = " + ".join(node.name for node in fusion.nodes)
+        return [Piece(label, executable, {name: View(spec, name) for name, spec in specs.items()})]
+
+
+class _NetworkPlan(GraphPlan):
+    _replays = True
+
+    def __init__(self, request: Request, constants: Constants) -> None:
+        self._constants, options = constants, request.options
+        if options.device:
+            target = Target.recorded(options.library, options.device)
+            super().__init__(Assembly(request, target, constants))
+        else:
+            super().__init__(planned((), None, partial(self._assembled, request=request)))
+
+    def _assembled(self, site: Site, request: Request) -> Assembly:
+        self._constants.prepare(site)
+        options = dataclasses.replace(request.options, device=None)
+        request = dataclasses.replace(request, options=options)
+        return Assembly(request, planner.target_at(site, request), self._constants)
+
+    def _executable_at(self, site: Site, request: Request) -> Executable:
+        if request == self._request and planner.target_at(site, request) == self._executable.target:
+            return self._executable
+        key = self._key, request
+        twin = site.executables[key] = site.executables[key] or self._assembled(site, request)
+        return twin
+
+    def _others(self, are_later: bool) -> Iterator[Executable]:
+        return iter(())
+
+    def _pieces(self, executable: Executable) -> list[Piece]:
+        assert isinstance(executable, Assembly)
+        return executable.pieces
+
+
+def plan_of(flow: Flow, keywords: Mapping[str, Any]) -> GraphPlan:
+    if _is_one_fusion(flow):
+        sources = [each for each in flow.sources.items() if each[0] not in flow.constants]
+        request = request_for(
+            Fusion.of(sources, flow.nodes, flow.results), keywords.get("out"), keywords
+        )
+        return GraphPlan(make_plan(request)._executable, None, request)
+    options, outputs = Options.parse(keywords), {n: flow.specs[t] for n, t in flow.results.items()}
+    flow = simplified(differentiated(simplified(flow)))
+    preparing, step = hoisted(laid_out(flow, options.allow_tf32))
+    once = partial(_preparing_plan, {"library": options.library, "api": options.api})
+    constants = Constants(preparing, step.constants, once, options)
+    return _NetworkPlan(_request(step, outputs, keywords, fuses=True), constants)
+
+
+def _is_one_fusion(flow: Flow) -> bool:
+    """Whether it is small, and has one convolution, product, pooling or norm at most."""
+    links = [node.problem.links() for node in flow.nodes]
+    light = *ELEMENTWISE, "per_channel", "reduce"
+    cores = sum(link.kind not in light for own in links for link in own)
+    is_plain = not (flow.updates or any(flow.readers[name] for name in flow.constants))
+    return is_plain and all(links) and cores <= 1 and len(links) <= _MOST_NODES_OF_A_FUSION
+
+
+def _request(
+    flow: Flow, outputs: Mapping[str, Any], keywords: Mapping[str, Any], fuses: bool
+) -> Request:
+    sources = tuple(each for each in flow.sources.items() if each[0] not in flow.constants)
+    network = Network(sources, tuple(outputs.items()), flow, fuses)
+    return request_for(network, keywords.get("out"), keywords)
+
+
+def _preparing_plan(keywords: Mapping[str, Any], flow: Flow) -> Plan:
+    """It runs once, so no fusion would repay its compiling."""
+    outputs = {name: flow.specs[tensor] for name, tensor in flow.results.items()}
+    request = _request(flow, outputs, keywords, fuses=False)
+    return _NetworkPlan(
+        request, Constants(flow, {}, partial(_preparing_plan, keywords), request.options)
+    )

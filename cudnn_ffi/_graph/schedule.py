@@ -1,0 +1,140 @@
+"""From nodes to the requests that run them, one after another, on buffers without addresses."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
+
+from cudnn_ffi._graph.buffers import Buffers
+from cudnn_ffi._graph.flow import Flow
+from cudnn_ffi._graph.node import Node, host_numbers
+from cudnn_ffi._graph.term import PRODUCTS
+from cudnn_ffi._ops.movement.concatenate import Concatenate, paired
+from cudnn_ffi._ops.movement.views import Full
+from cudnn_ffi._ops.pointwise.functions import Pointwise
+from cudnn_ffi._planning.problem import Request
+from cudnn_ffi._planning.program import Program
+from cudnn_ffi._tensors.dtypes import HALVES
+from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.variables import MISSING, Late, Variable
+from cudnn_ffi._tensors.view import View
+
+
+def _is_product(node: Node) -> bool:
+    return any(link.kind.startswith(PRODUCTS) for link in node.problem.links())
+
+
+class Scheduler:
+    """If it `keeps_wide`, what a fusion would not round stays in float32, for the same numbers."""
+
+    def __init__(self, program: Program, flow: Flow, api: str, keeps_wide: bool) -> None:
+        self._program, self._flow, self._keeps_wide = program, flow, keeps_wide
+        self._options = dataclasses.replace(
+            program.options, api="legacy" if api == "legacy" else None, device=None
+        )
+        self._numbers = host_numbers(flow.sources.items(), flow.nodes)
+        self._buffers = Buffers(self._options)
+        self._held = {n: View(s, n) for n, s in flow.sources.items() if isinstance(s, TensorSpec)}
+        self._outputs = defaultdict(list)
+        for name, tensor in flow.results.items():
+            self._outputs[tensor].append(program[name])
+
+    def run(self) -> Buffers:
+        flow, buffers = self._flow, self._buffers
+        readers = (node for node in flow.nodes if node.problem.links() and not _is_product(node))
+        unrounded = {tensor for node in readers for tensor in node.reads} - self._outputs.keys()
+        for node in flow.nodes:
+            buffers.label = node.name
+            if node.name not in self._numbers:
+                self._run(node, self._keeps_wide and node.name in unrounded)
+            for tensor in node.writes:
+                self._store(tensor)
+        for tensor in list(self._outputs):  # inputs and constants
+            buffers.label = tensor
+            self._store(tensor)
+        buffers.write_back({self._held[n]: self._array(t) for n, t in flow.updates.items()})
+        return buffers
+
+    def _store(self, tensor: str) -> None:
+        for output in self._outputs.pop(tensor, ()):
+            self._buffers.put(self._array(tensor), output)
+            if self._array(tensor).dtype != output.dtype:
+                self._held[tensor] = output
+
+    def _array(self, tensor: str) -> View:
+        if tensor not in self._held:
+            self._held[tensor] = self._filled(self._numbers[tensor])
+        return self._held[tensor]
+
+    def _filled(self, number: Late) -> View:
+        problem = Full((), "float32", Variable("value", MISSING))
+        result = self._buffers.new(spec := problem.outputs()["y"])
+        request = Request(problem, (("y", spec),), self._buffers.untuned)
+        self._buffers.add(request, {"y": result}, {"value": number})
+        return result
+
+    def _run(self, node: Node, is_read_unrounded: bool) -> None:
+        (arrays, values), problem, buffers = self._operands(node), node.problem, self._buffers
+        is_copy = isinstance(problem, Pointwise) and problem.mode == "identity" and arrays
+        if node.is_view:
+            results = problem.views(arrays["x"]) or []
+        elif isinstance(problem, Concatenate):
+            results, parts = [buffers.new(node.results[0][1])], map(arrays.get, problem.inputs())
+            for part, place in paired(results[0], [*filter(None, parts)], problem.axis):
+                buffers.put(part, place)
+        elif is_copy and not self._keeps_wide:
+            results = [buffers.copy(arrays["first"], buffers.new(node.results[0][1]))]
+        else:
+            results = self._compute(node, arrays, values, is_read_unrounded)
+        for result, (tensor, spec) in zip(results, node.results, strict=True):
+            is_rounded = getattr(problem, "rounds_to", "") or not self._keeps_wide
+            self._held[tensor] = self._as(result, spec.dtype) if is_rounded else result
+
+    def _compute(
+        self, node: Node, arrays: dict[str, View], values: Mapping[str, Late], is_unrounded: bool
+    ) -> list[View]:
+        problem, declared = node.problem, node.problem.inputs()
+        own = [spec.dtype for spec in problem.outputs().values()]
+        has_unrounded = any(arrays[name].dtype != spec.dtype for name, spec in declared.items())
+        is_wide = bool(
+            isinstance(problem, Pointwise)
+            or own != [spec.dtype for _, spec in node.results]
+            or (
+                problem.links()
+                and own[0] in HALVES
+                and (is_unrounded or (has_unrounded and not _is_product(node)))
+            )
+        )
+        for name, array in arrays.items():
+            dtype = declared.get(name, array.spec).dtype
+            array = self._as(array, dtype) if _is_product(node) or not is_wide else array
+            arrays[name] = self._as(array, "float32") if is_wide else array
+        changed = {n: each.spec for n, each in arrays.items() if each.spec != declared.get(n)}
+        specs = [like(spec, dtype="float32") if is_wide else spec for _, spec in node.results]
+        results = dict(zip(problem.outputs(), map(self._buffers.new, specs), strict=True))
+        # TF32 holds every 16-bit float exactly, and keeps a widened product on the tensor cores.
+        is_exact = is_wide and _is_product(node) and self._options.api != "legacy"
+        options = dataclasses.replace(self._options, allow_tf32=True) if is_exact else self._options
+        outputs = tuple((name, result.spec) for name, result in results.items())
+        request = Request(problem.replace(**changed) if changed else problem, outputs, options)
+        self._buffers.add(request, arrays | results, values)
+        return list(results.values())
+
+    def _operands(self, node: Node) -> tuple[dict[str, View], dict[str, Late]]:
+        arrays, values, declared = {}, {}, node.problem.inputs()
+        for name, operand in node.operands(self._numbers).items():
+            if isinstance(operand, str):
+                array = self._held[operand]
+                is_scalar = array.spec.size == 1 and not getattr(declared.get(name), "shape", ())
+                arrays[name] = array.view((), ()) if is_scalar else array
+            elif name in declared:
+                arrays[name] = self._filled(operand)
+            else:
+                values[name] = operand
+        return arrays, values
+
+    def _as(self, array: View, dtype: str) -> View:
+        if array.dtype == dtype:
+            return array
+        return self._buffers.copy(array, self._buffers.new(like(array.spec, dtype=dtype)))

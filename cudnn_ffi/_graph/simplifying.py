@@ -1,0 +1,161 @@
+"""Passes that give a graph the calls that an expert would have written."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cudnn_ffi._graph.flow import Flow
+from cudnn_ffi._graph.gradients import differentiated_by
+from cudnn_ffi._graph.node import Node
+from cudnn_ffi._graph.rewriter import Rewriter
+from cudnn_ffi._graph.tensor import GraphTensor
+from cudnn_ffi._ops.convolution.problems import Conv
+from cudnn_ffi._ops.normalization.batch.forward import BatchNorm
+from cudnn_ffi._ops.normalization.batch.operations import batch_norm
+from cudnn_ffi._ops.pointwise.activations import Activation, activation, activation_backward
+from cudnn_ffi._ops.pointwise.arithmetic import OpTensor, Scale, add, op_tensor, scale
+from cudnn_ffi._ops.pointwise.elementary import Div, Unary
+from cudnn_ffi._ops.pointwise.functions import OPERANDS, Pointwise
+from cudnn_ffi._ops.separate.elementary import FUNCTIONS
+from cudnn_ffi._ops.separate.epilogue import ACTIVATIONS
+from cudnn_ffi._planning.problem import Problem
+from cudnn_ffi._tensors.spec import TensorSpec
+
+_Pass = Callable[[Rewriter, Node], "GraphTensor | None"]
+_ACTIVATIONS: dict[str, Any] = {name: name for name in (*ACTIVATIONS, "softplus")}
+_ACTIVATIONS["gelu_approx_tanh"] = "gelu_tanh"
+
+
+def simplified(flow: Flow) -> Flow:
+    for step in (_as_operation, _folded, _with_factors):
+        flow = _rewritten(flow, step)
+    return _with_epilogues(flow)
+
+
+def _rewritten(flow: Flow, step: _Pass) -> Flow:
+    """`step` gives the tensor that replaces a node's result, if there is one."""
+    new = Rewriter(flow, differentiated_by(flow))
+    for node in new.old_nodes():
+        if (result := step(new, node)) is None:
+            new.keep(node)
+        else:
+            new.replace(node, [result])
+    return new.flow()
+
+
+def _as_operation(new: Rewriter, node: Node) -> Any:
+    """The one-line call that a pointwise node amounts to. Alone, it needs no float32 copies."""
+    problem, dtypes = node.problem, {spec.dtype for _, spec in node.results}
+    if not isinstance(problem, Pointwise) or problem.settings or not problem.inputs():
+        return None
+    if dtypes != {spec.dtype for spec in problem.inputs().values()}:
+        return None
+    given, mode = new.operands(node), problem.mode
+    operands = [given[name] for name in OPERANDS if name in given]
+    if len(problem.inputs()) < len(operands):
+        tensor, number = operands if "first" in problem.inputs() else operands[-1:-3:-1]
+        return scale(tensor, number) if mode == "mul" else None
+    first, last = operands[0], operands[-1]
+    if mode in ("add", "sub"):
+        return add(first, last, beta=1.0 if mode == "add" else -1.0)
+    if mode in ("mul", "min", "max"):
+        return op_tensor(first, last, op=mode)
+    if mode == "neg":
+        return scale(first, -1.0)
+    if mode == "div":
+        return new.add(Div(first._spec, last._spec), {"a": first, "b": last})[0]
+    if mode == "relu_bwd" and first.shape == last.shape:
+        return activation_backward(first, last, last, "relu")
+    if mode in _ACTIVATIONS:
+        return activation(first, _ACTIVATIONS[mode])
+    if mode in FUNCTIONS and len(operands) == 1:
+        return new.add(Unary(first._spec, mode), {"x": first})[0]
+    return None
+
+
+def _sole_source(new: Rewriter, tensor: GraphTensor, kind: type[Problem]) -> Node | None:
+    """The node of that kind that made a tensor for a single reader."""
+    node = new.maker(tensor._name)
+    fits = node and isinstance(node.problem, kind) and new.old.can_move(node)
+    return node if fits and new.old.readers[tensor._name] == 1 else None
+
+
+def _folded(new: Rewriter, node: Node) -> Any:
+    """A batch norm of constants, as new weights for the convolution before it."""
+    norm, at = node.problem, new.operands(node)
+    if not isinstance(norm, BatchNorm) or norm.training or norm.scale.ndim > 1:
+        return None
+    source = _sole_source(new, at["x"], Conv)
+    if source is None or not isinstance(conv := source.problem, Conv):
+        return None
+    parameters = [t for n, t in (*node.wiring, *source.wiring) if n not in ("x", "residual")]
+    layer, own = conv.layer, new.operands(source)
+    if layer.transposed or layer.activation or conv.residual or not new.fixed >= {*parameters}:
+        return None
+
+    def normalised(x: GraphTensor, bias: GraphTensor, mean: GraphTensor) -> Any:
+        rows = x.reshape(1, x.shape[0], -1)
+        y = batch_norm(rows, at["scale"], bias, mean, at["running_var"], eps=at["eps"])
+        return y.reshape(x.shape)
+
+    zeros, no_bias = (
+        new._declare_constant(np.zeros(norm.scale.shape), TensorSpec(norm.scale.shape, dtype))
+        for dtype in (norm.scale.dtype, norm.x.dtype)
+    )
+    own["w"] = normalised(own["w"], zeros, zeros)
+    own["bias"] = normalised(own.get("bias", no_bias), at["bias"], at["running_mean"])
+    own |= {"residual": at["residual"]} if norm.residual else {}
+    layer = dataclasses.replace(layer, activation=norm.activation)
+    return new.add(conv.replace(layer=layer, **{n: t._spec for n, t in own.items()}), own)[0]
+
+
+def _with_factors(new: Rewriter, node: Node) -> Any:
+    """A sum that scales its own operands: a step of gradient descent is then one call."""
+    if not isinstance(node.problem, OpTensor) or node.problem.op != "add":
+        return None
+    at, is_changed = new.operands(node), False
+    for name, factor in (("a", "alpha"), ("b", "beta")):
+        source = _sole_source(new, at[name], Scale)
+        if source and len(source.problem.inputs()) == 1 and factor not in node.problem.inputs():
+            own = new.operands(source)
+            at[name], at[factor], is_changed = own["x"], own["factor"] * at[factor], True
+    return add(**at) if is_changed else None
+
+
+def _with_epilogues(flow: Flow) -> Flow:
+    """Each bias, residual and activation, as a part of the node before it if that can take it."""
+    new, absorbed = Rewriter(flow, distinct=flow.specs), set[str]()
+    for node in new.old_nodes():
+        for name, tensor in node.wiring:
+            source = _sole_source(new, new.tensor(tensor), Problem)
+            is_first = source and not any(flow.readers[each] for each in source.writes[1:])
+            if source and is_first and (joined := _joined(new, source, node, name)):
+                absorbed.add(source.name)
+                node = joined
+                break
+        new.keep(node)
+    nodes = [node for node in new.flow().nodes if node.name not in absorbed]
+    return dataclasses.replace(new.flow(), nodes=nodes)
+
+
+def _joined(new: Rewriter, source: Node, node: Node, operand: str) -> Node | None:
+    problem, wiring, joined = node.problem, dict(source.wiring), None
+    if isinstance(problem, Activation):
+        mode, coefficient = problem.function.mode, problem.function.coefficient
+        if mode in ACTIVATIONS and coefficient is None:
+            joined = source.problem.activated(mode)
+    elif isinstance(problem, OpTensor) and problem.op == "add" and operand in ("a", "b"):
+        addend = new.operands(node)["b" if operand == "a" else "a"]
+        is_plain = problem.is_one("alpha") and problem.is_one("beta")
+        keeps_shape = node.results[0][1].shape == source.results[0][1].shape
+        if is_plain and keeps_shape and (found := source.problem.adding(addend._spec)):
+            field, joined = found
+            wiring[field] = addend.reshape(joined.inputs()[field].shape)._name
+    if joined is None:
+        return None
+    new._origins[name := f"{source.name} + {node.name}"] = new._origins[source.name]
+    return Node(name, joined, tuple(wiring.items()), (*node.results, *source.results[1:]))

@@ -1,0 +1,163 @@
+"""The tensors of a graph, with their operators and views."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cudnn_ffi._arguments import Ints, integer, integers, is_sequence
+from cudnn_ffi._calling.dispatch import Symbol
+from cudnn_ffi._calling.operation import Operation
+from cudnn_ffi._descriptors.geometry import Shape
+from cudnn_ffi._ops.matmul.operations import matmul
+from cudnn_ffi._ops.movement.views import Expand, Permute, Reshape, Slice, Split
+from cudnn_ffi._ops.pointwise import modes
+from cudnn_ffi._ops.pointwise.functions import Pointwise
+from cudnn_ffi._planning.problem import Problem, check_broadcast, check_dtype
+from cudnn_ffi._planning.staging import checked_axis
+from cudnn_ffi._tensors.dtypes import GRAPH_FLOATS, dtype_name
+from cudnn_ffi._tensors.spec import TensorSpec, like
+
+Argument: TypeAlias = "GraphTensor | float"
+
+
+def _operator(mode: modes.Mode, reflected: bool = False) -> Callable[..., GraphTensor]:
+    def apply(self: GraphTensor, *other: Argument) -> Any:
+        return self._graph.pointwise(mode, *((*other, self) if reflected else (self, *other)))
+
+    return apply
+
+
+def _sizes(name: str, given: Sequence[Ints]) -> Shape:
+    return integers(name, given[0] if len(given) == 1 else given)
+
+
+class GraphTensor(Symbol):
+    """An input or a result in a `Graph`. It has a shape and a type, but no data.
+
+    It takes the operators `@ + - * / **`, `abs`, `== != < <= > >=` and, for bools, `& | ~`. It is
+    indexed as in NumPy, by integers, slices, `...` and `None`. Any operation that is given one adds
+    a node to its graph.
+    """
+
+    __array_ufunc__ = None  # a NumPy scalar on the left then defers to the operators here
+    __iter__ = None
+
+    def __init__(self, graph: Any, term: str) -> None:
+        self._graph, self._name = graph, term
+        self._spec: TensorSpec = graph._specs[term]
+
+    def _call(self, launcher: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if not isinstance(launcher, Operation):
+            raise TypeError("a plan takes arrays: give a GraphTensor to the operation itself")
+        return self._graph._apply(launcher, launcher._name_arguments(args, kwargs))
+
+    @property
+    def shape(self) -> Shape:
+        return self._spec.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._spec.ndim
+
+    @property
+    def dtype(self) -> str:
+        return self._spec.dtype
+
+    def astype(self, dtype: Any) -> GraphTensor:
+        """The tensor rounded to another floating-point type."""
+        with self._graph._naming("astype", [self]) as name:
+            check_dtype("x", self._spec, (*GRAPH_FLOATS, "bool"))
+            check_dtype("dtype", like(self._spec, dtype=dtype_name(dtype)), GRAPH_FLOATS)
+            problem = Pointwise("identity", (), self._spec, rounds_to=dtype_name(dtype))
+            return self._then(name, problem)[0]
+
+    def reshape(self, *shape: Ints) -> GraphTensor:
+        """The same elements in row-major order. One size may be -1."""
+        with self._graph._naming("reshape", [self]) as name:
+            sizes, count = _sizes("shape", shape), self._spec.size
+            known = math.prod(size for size in sizes if size != -1)
+            full = tuple(count // known if size == -1 and known else size for size in sizes)
+            if sizes.count(-1) > 1 or min(full, default=0) < 0 or math.prod(full) != count:
+                raise ValueError(f"shape {self.shape} cannot become {sizes}")
+            return self if full == self.shape else self._then(name, Reshape(self._spec, full))[0]
+
+    def permute(self, *axes: Ints) -> GraphTensor:
+        """With its axes in this order."""
+        with self._graph._naming("permute", [self]) as name:
+            order = tuple(checked_axis(axis, self.ndim) for axis in _sizes("axes", axes))
+            if sorted(order) != [*range(self.ndim)]:
+                raise ValueError(f"axes {order} must name each of {self.ndim} axes once")
+            return self._then(name, Permute(self._spec, order))[0]
+
+    def transpose(self, first: int = -2, second: int = -1) -> GraphTensor:
+        """With two axes swapped."""
+        a, b = (checked_axis(axis, self.ndim) for axis in (first, second))
+        return self.permute([{a: b, b: a}.get(axis, axis) for axis in range(self.ndim)])
+
+    def expand(self, *shape: Ints) -> GraphTensor:
+        """A copy that is broadcast to `shape`."""
+        with self._graph._naming("expand", [self]) as name:
+            full = integers("shape", _sizes("shape", shape), minimum=0)
+            check_broadcast("x", self._spec, full, self.dtype)
+            return self if full == self.shape else self._then(name, Expand(self._spec, full))[0]
+
+    def split(self, sizes: Ints, axis: int = 0) -> list[GraphTensor]:
+        """Parts of these sizes; or all of one size, but for a shorter last one."""
+        with self._graph._naming("split", [self]) as name:
+            length = self.shape[axis := checked_axis(axis, self.ndim)]
+            if not is_sequence(sizes):
+                size = integer("sizes", sizes, minimum=1)
+                sizes = [min(size, length - start) for start in range(0, length, size)]
+            if sum(parts := integers("sizes", sizes, minimum=0)) != length or not parts:
+                raise ValueError(f"sizes {parts} must add up to {length}, axis {axis} of x")
+            return self._then(name, Split(self._spec, parts, axis))
+
+    def __getitem__(self, index: Any) -> GraphTensor:
+        with self._graph._naming("slice", [self]) as name:
+            items = list(index) if isinstance(index, tuple) else [index]
+            if not all(map(_is_basic, items)):
+                raise TypeError(f"an index has integers, slices, ... or None: use take for {index}")
+            shape = np.broadcast_to(False, self.shape)[index].shape
+            items = [each for each in items if each is not None] + [...] * (... not in items)
+            at = items.index(...)
+            items[at : at + 1] = [slice(None)] * (self.ndim - len(items) + 1)
+            ranges = (range(size)[each] for size, each in zip(self.shape, items, strict=True))
+            kept = tuple(r if isinstance(r, range) else range(r, r + 1) for r in ranges)
+            return self._then(name, Slice(self._spec, kept))[0].reshape(shape)
+
+    def _then(self, name: str, problem: Problem) -> list[GraphTensor]:
+        wiring = dict.fromkeys(problem.inputs(), self._name)
+        results: list[GraphTensor] = self._graph._add(name, problem, wiring)
+        return results
+
+    def __matmul__(self, other: GraphTensor) -> GraphTensor:
+        product: GraphTensor = self._graph._apply(matmul, {"a": self, "b": other})
+        return product
+
+    __add__, __radd__ = _operator("add"), _operator("add")
+    __mul__, __rmul__ = _operator("mul"), _operator("mul")
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
+    __neg__, __abs__ = _operator("neg"), _operator("abs")
+    __lt__, __le__ = _operator("cmp_lt"), _operator("cmp_le")
+    __gt__, __ge__ = _operator("cmp_gt"), _operator("cmp_ge")
+    __eq__, __ne__ = _operator("cmp_eq"), _operator("cmp_neq")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+    __and__, __or__ = _operator("logical_and"), _operator("logical_or")
+    __invert__ = _operator("logical_not")
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"{self._name} has no value yet: use & | ~, or 'binary_select'")
+
+    def __repr__(self) -> str:
+        return f"<GraphTensor {self._name}: {self._spec}>"
+
+
+def _is_basic(item: object) -> bool:
+    is_integer = isinstance(item, (int, np.integer)) and not isinstance(item, bool)
+    return is_integer or item is None or item is ... or isinstance(item, slice)

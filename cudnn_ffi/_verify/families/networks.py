@@ -1,0 +1,251 @@
+"""Random networks with fan-out and views: on constants, or as a step of gradient descent."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import cudnn_ffi as cudnn
+from cudnn_ffi._verify.case import Case
+from cudnn_ffi._verify.families import convolutions, norms, windows
+from cudnn_ffi._verify.families.elementwise import activated
+from cudnn_ffi._verify.running import TOLERANCE
+from cudnn_ffi._verify.tape import Data, Tensor, concatenate, gradients
+
+_CHANNELS, _OTHER_AXES = (1, -1, 1, 1), (0, 2, 3)
+_RATE, _EPS = 0.5, 1e-5
+
+
+class _Step(NamedTuple):
+    """Both functions take the operands, which are earlier results and parameters."""
+
+    operands: tuple[str, ...]
+    in_graph: Callable[..., Any]
+    reference: Callable[..., Tensor]
+
+
+class Network:
+    """It plans as an operation does. All results of its steps have the shape of its input."""
+
+    def __init__(self, case: Case, trains: bool) -> None:
+        self._case, self._trains = case, trains
+        case.without("float64")
+        self._shape = 2, case.pick(2, 3, 4, 8, 8, 16), case.between(2, 4), case.between(3, 5)
+        self.arrays = {"x": case.normal(self._shape), "weights": case.normal(self._shape)}
+        self.steps: dict[str, _Step] = {}
+        self._values = {"x": self.arrays["x"]}
+        self._layer()
+        kinds = self._layer, self._layer, self._arithmetic, self._formula, self._broadcast
+        for _ in range(case.between(1, 6)):
+            case.pick(*kinds, self._shuffle, self._linear, self._mixing, self._repeat)()
+        read = {name for step in self.steps.values() for name in step.operands}
+        self._add(
+            [name for name in self.steps if name not in read], lambda *all: sum(all[1:], all[0])
+        )
+        self.parameters = [name for name in self.arrays if name.startswith("p")]
+
+    @property
+    def __name__(self) -> str:
+        return f"Graph[{len(self.steps)} steps]"
+
+    def _add(self, operands: Any, in_graph: Any, reference: Any = None) -> None:
+        step = self.steps[name := f"h{len(self.steps)}"] = _Step(
+            tuple(operands), in_graph, reference or in_graph
+        )
+        self._values[name] = step.reference(*map((self.arrays | self._values).get, operands))
+
+    def _earlier(self) -> str:
+        return self._case.pick(*self._values, *[[*self._values][-1]] * 3)
+
+    def _parameter(self, values: Tensor) -> str:
+        self.arrays[name := f"p{len(self.arrays)}"] = values
+        return name
+
+    def _layer(self) -> None:
+        """A convolution, perhaps a norm, a bias, perhaps a residual, and an activation."""
+        case, channels, side = self._case, self._shape[1], self._case.pick(1, 3)
+        kind = case.pick("", "", "batch", "batch", "group")
+        mode: Any = case.pick("relu", "relu", "relu", "tanh", "swish", None)
+        mean, var = case.normal([channels], 0.3, "float32"), case.positive([channels], "float32")
+        w = case.normal((channels, channels, side, side), (channels * side * side) ** -0.5)
+        wide, trains = "float32" if kind else "", self._trains
+        operands = [self._earlier(), self._parameter(w)]
+        operands += [self._parameter(case.positive([channels], wide))] if kind else [operands[1]]
+        operands += [self._earlier()] * case.chance(0.5)
+
+        def linear(x: Tensor, w: Tensor, scale: Tensor, residual: Any = 0) -> Tensor:
+            y = convolutions.convolved(x, w, (1, 1), [(side // 2,) * 2] * 2, (1, 1), 1)
+            if kind == "batch" and not trains:
+                y = (y - mean.reshape(*_CHANNELS)) * (var.reshape(*_CHANNELS) + _EPS) ** -0.5
+            elif kind:
+                y = norms.normalised(y, _OTHER_AXES if kind == "batch" else (1, 2, 3), eps=_EPS)[0]
+            total: Tensor = (y * scale.reshape(*_CHANNELS) if kind else y) + residual
+            return total
+
+        def in_graph(bias: Any, x: Any, w: Any, scale: Any, *residual: Any) -> Any:
+            y = cudnn.conv(x, w, padding=side // 2)
+            if kind == "batch":
+                running = (x._graph.constant(t.data, "float32") for t in (mean, var) * (not trains))
+                y = cudnn.batch_norm(y, scale, bias, *running, training=trains)
+                y = y.y if trains else y
+            else:
+                y = cudnn.group_norm(y, 1, scale, bias) if kind else y + bias.reshape(-1, 1, 1)
+            return cudnn.activation(sum(residual, y), mode) if mode else sum(residual, y)
+
+        sums = linear(*((self.arrays | self._values)[name] for name in operands)).data
+        self._add(
+            [self._parameter(case.tensor(_clearing_zero(sums), wide)), *operands],
+            in_graph,
+            lambda bias, *others: activated(linear(*others) + bias.reshape(*_CHANNELS), mode),
+        )
+
+    def _arithmetic(self) -> None:
+        function = self._case.pick(
+            lambda a, b: a + b,
+            lambda a, b: a - b * 0.5,
+            lambda a, b: a * b * 0.5,
+            lambda a, b: 0.25 * a + (1 - b),
+            lambda a, b: a / (b * b + 1),
+        )
+        self._add([self._earlier(), self._earlier()], function)
+
+    def _formula(self) -> None:
+        """Long enough to be fused."""
+        mode = self._case.pick("tanh", "sigmoid", "gelu", "swish", "softplus")
+        self._add(
+            [self._earlier(), self._earlier()],
+            lambda a, b: a._graph.pointwise(mode, a * 0.5 + b) * cudnn.exp(b * b * -0.25) - a,
+            lambda a, b: activated(a * 0.5 + b, mode) * (b * b * -0.25).exp() - a,
+        )
+
+    def _broadcast(self) -> None:
+        case = self._case
+        shape = [case.pick(1, size) for size in self._shape][case.between(0, 4) :]
+        function = case.pick(lambda a, b: a + b, lambda a, b: b * a, lambda a, b: b - a)
+        self._add([self._earlier(), self._parameter(case.positive(shape))], function)
+
+    def _shuffle(self) -> None:
+        """The end of one tensor and the start of another, perhaps reversed."""
+        case, axis = self._case, self._case.between(0, 3)
+        cut, size, step = (
+            case.between(1, self._shape[axis] - 1),
+            self._shape[axis],
+            case.pick(1, -1),
+        )
+        end, start = ((*[slice(None)] * axis, s) for s in (slice(cut, None), slice(cut)))
+
+        def in_graph(a: Any, b: Any) -> Any:
+            parts = a.split([cut, size - cut], axis)[1] * 2, b[start][..., ::step]
+            return cudnn.concatenate(parts, axis)
+
+        self._add(
+            [self._earlier(), self._earlier()],
+            in_graph,
+            lambda a, b: concatenate([a[end] * 2, b[start][..., ::step]], axis),
+        )
+
+    def _linear(self) -> None:
+        """Along any axis, by way of a matrix."""
+        case, axis = self._case, self._case.between(0, 3)
+        size, mode = self._shape[axis], case.pick("gelu", "tanh", "sigmoid")
+        w, bias = case.normal((size, size), size**-0.5), case.normal([size])
+
+        def in_graph(x: Any, w: Any, bias: Any) -> Any:
+            rows = x.transpose(axis, -1)
+            y = x._graph.pointwise(mode, rows.reshape(-1, size) @ w.transpose() + bias)
+            return y.reshape(rows.shape).transpose(axis, -1)
+
+        self._add(
+            [self._earlier(), self._parameter(w), self._parameter(bias)],
+            in_graph,
+            lambda x, w, b: activated(x.swapaxes(axis) @ w.swapaxes() + b, mode).swapaxes(axis),
+        )
+
+    def _mixing(self) -> None:
+        axis = self._case.between(0, 3)
+        functions = self._case.pick(
+            (lambda x: cudnn.softmax(x, axis), lambda x: (x - x.logsumexp(axis)).exp()),
+            (
+                lambda x: x - cudnn.reduce(x, "mean", axis, keepdims=True),
+                lambda x: x - x.mean(axis),
+            ),
+            (
+                lambda x: cudnn.avg_pool(x, 3, stride=1, padding=1),
+                lambda x: windows.pooled(x, False, (3, 3), (1, 1), (1, 1)),
+            ),
+        )
+        self._add([self._earlier()], *functions)
+
+    def _repeat(self) -> None:
+        self._add(*self._case.pick(*self.steps.values()))
+
+    def plan(self, **arguments: Any) -> Any:
+        graph = cudnn.Graph()
+        at = {name: graph.input(name, arguments.pop(name)) for name in self.inputs}
+        for name in () if self._trains else self.parameters:
+            at[name] = graph.constant(self.arrays[name].data, self.arrays[name].dtype)
+        for name, step in self.steps.items():
+            y = at[name] = step.in_graph(*map(at.get, step.operands))
+        loss = graph.reduce(y * at["weights"], "sum").reshape(())
+        outputs, updates = {"loss": loss, "y": y, "first": at["h0"].transpose(1, 3)}, {}
+        if self._trains:
+            rate = graph.scalar("rate", arguments.pop("rate"))
+            outputs["dx"], *found = graph.gradients(loss, [at[n] for n in ("x", *self.parameters)])
+            updates = {
+                n: at[n] - rate * each for n, each in zip(self.parameters, found, strict=True)
+            }
+        return graph.plan(outputs, updates=updates, **arguments)
+
+    @property
+    def inputs(self) -> dict[str, Tensor]:
+        return {n: t for n, t in self.arrays.items() if self._trains or n not in self.parameters}
+
+    def expected(self, error: float = 0) -> dict[str, Data]:
+        """With about that relative error in every step and in its gradient."""
+        at = dict(self.arrays)
+        for name, step in self.steps.items():
+            y = step.reference(*map(at.get, step.operands))
+            off = self._case.aside.uniform(-error, error, (2, *y.shape))
+            is_kept = y.data != 0  # by a ReLU
+            y = at[name] = y.mapped(y.data + off[0] * (abs(y.data) + 1) * is_kept, 1 + off[1])
+        terms = y * at["weights"]
+        found = {"loss": terms.data.sum(), "y": y.data, "first": at["h0"].data.swapaxes(1, 3)}
+        if self._trains:
+            wrt = (at[name] for name in ("x", *self.parameters))
+            found["dx"], *others = gradients([(y, at["weights"])], *wrt)
+            found |= {
+                n: at[n].data - _RATE * g for n, g in zip(self.parameters, others, strict=True)
+            }
+        return found
+
+    def check(self) -> None:
+        """The terms in a result are as large as the errors of the steps make them out to be."""
+        case, exact = self._case, self.expected()
+        error = TOLERANCE[case.dtype] / 8  # a step of the type's last digit, or two
+        others = [self.expected(error) for _ in range(3)]
+        sizes = {
+            name: 1 + max(np.max(abs(each[name] - values)) for each in others) / error / 2
+            for name, values in exact.items()
+        }
+        sizes["loss"] += math.sqrt(np.sum(np.square(exact["y"])))
+        case.engines, scalars = 1, {"rate": _RATE} if self._trains else {}
+        decoys = dict.fromkeys(scalars, 0.125)
+        case.check(self, self.inputs | scalars, exact, sizes=sizes, has_view=False, decoys=decoys)
+
+
+def _clearing_zero(sums: Data) -> Data:
+    """A bias that puts 0 in a wide gap between each channel's values, so that no ReLU tips."""
+    rows = np.sort(sums.swapaxes(0, 1).reshape(sums.shape[1], -1))
+    gaps = np.diff(rows).argmax(1)[:, None]
+    return np.asarray(-np.take_along_axis(rows, gaps + np.arange(2), 1).mean(1))
+
+
+def inference(case: Case) -> None:
+    Network(case, trains=False).check()
+
+
+def training(case: Case) -> None:
+    Network(case, trains=True).check()
