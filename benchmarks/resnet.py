@@ -5,6 +5,7 @@ import runpy
 from functools import partial
 from pathlib import Path
 
+import hand_fused
 import pycuda.autoprimaryctx  # noqa: F401
 import timm
 import torch
@@ -37,24 +38,29 @@ def as_cuda_graph(call):
     return graph.replay, result
 
 
-def batch(size, model, folded, network):
+def batch(size, model, folded, weights):
     x = torch.randn(size, 3, 224, 224, device="cuda", dtype=torch.float16)
     x = x.contiguous(memory_format=torch.channels_last)
     images = EXAMPLE["upload"](x.cpu().numpy())
+    classify, network = (
+        EXAMPLE["classifier"](images, weights).bind(images),
+        hand_fused.ResNet(weights),
+    )
     network(images)
     with cudnn.capture() as recording:
-        logits = network(images)
+        cudnn.softmax(network(images), axis=1)
     replay, expected = as_cuda_graph(partial(folded, x))
     compiled = torch.compile(folded, dynamic=False, options={"freezing": True})
     compiled_replay, _ = as_cuda_graph(partial(compiled, x))
     calls = {
-        "cudnn_ffi": recording.replay,
+        "cudnn_ffi": classify,
+        "by_hand": recording.replay,
         "pytorch_eager": partial(model, x),
         "pytorch_cuda_graph": replay,
         "pytorch_compile": compiled_replay,
     }
     times = side_by_side(partial(host_seconds, calls=20, rounds=3, until_done=True), calls)
-    error = (torch.tensor(logits.get()).flatten(1) - expected.cpu()).abs().max()
+    error = (torch.tensor(classify().logits.get()) - expected.cpu()).abs().max()
     assert error < TOLERANCE * expected.abs().max().item(), error
     return times
 
@@ -62,11 +68,11 @@ def batch(size, model, folded, network):
 @torch.no_grad()
 def measure():
     model = random_model()
-    network = EXAMPLE["ResNet"]({name: a.cpu().numpy() for name, a in model.state_dict().items()})
+    weights = {name: a.cpu().numpy() for name, a in model.state_dict().items()}
     torch.backends.cudnn.benchmark = True
     both = model, optimization.fuse(model)  # which folds each batch norm into its convolution
     models = [each.half().to(memory_format=torch.channels_last) for each in both]
-    return {f"batch_{size}_us": batch(size, *models, network) for size in (1, 32)}
+    return {f"batch_{size}_us": batch(size, *models, weights) for size in (1, 32)}
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ NAMES = [
     "attention",
     "serving",
     "resnet",
+    "training",
 ]
 
 

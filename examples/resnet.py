@@ -5,7 +5,7 @@ python examples/resnet.py photo.jpg --model timm/resnet18.a1_in1k
 """
 
 import argparse
-from itertools import count, takewhile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ import cudnn_ffi as cudnn
 
 SIZE, CROP = 224, 0.95
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+relu = partial(cudnn.activation, mode="relu")
 
 
 def upload(values):
@@ -23,58 +24,45 @@ def upload(values):
     return gpuarray.to_gpu(last).transpose((0, 3, 1, 2))
 
 
-class Conv:
-    """A convolution with the batch norm that follows it folded into its weights and bias."""
+def resnet(x, at, norm):
+    """Logits, from the tensors `at` under timm's names and a function for batch norm."""
 
-    def __init__(self, weights, conv, norm, stride=1):
-        gain = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
-        bias = weights[f"{norm}.bias"] - weights[f"{norm}.running_mean"] * gain
-        self.w = upload(weights[f"{conv}.weight"] * gain[:, None, None, None])
-        self.bias = gpuarray.to_gpu(bias.astype(np.float16))
-        self.keywords = {"stride": stride, "padding": self.w.shape[-1] // 2, "tune": True}
+    def layer(x, conv, name, stride=1):
+        w = at[f"{conv}.weight"]
+        return norm(cudnn.conv(x, w, stride=stride, padding=w.shape[-1] // 2), name)
 
-    def __call__(self, x, activation="relu", residual=None):
-        fused = {"activation": activation, "residual": residual}
-        return cudnn.conv(x, self.w, self.bias, **fused, **self.keywords)
-
-
-class Block:
-    def __init__(self, weights, name, stride):
-        depth = 3 if f"{name}.conv3.weight" in weights else 2
-        self.convs = [
-            Conv(weights, f"{name}.conv{n}", f"{name}.bn{n}", stride if n == depth - 1 else 1)
-            for n in range(1, depth + 1)
-        ]
-        self.projection = None
-        if f"{name}.downsample.0.weight" in weights:
-            self.projection = Conv(weights, f"{name}.downsample.0", f"{name}.downsample.1", stride)
-
-    def __call__(self, x):
-        residual = self.projection(x, activation=None) if self.projection else x
-        for conv in self.convs[:-1]:
-            x = conv(x)
-        return self.convs[-1](x, residual=residual)
+    x = cudnn.max_pool(relu(layer(x, "conv1", "bn1", 2)), 3, stride=2, padding=1)
+    for block in sorted({name.rsplit(".", 2)[0] for name in at if ".conv" in name}, key=position):
+        depth, y = 3 if f"{block}.conv3.weight" in at else 2, x
+        stride = 2 if block.endswith(".0") and block != "layer1.0" else 1
+        for n in range(1, depth + 1):
+            y = relu(y) if n > 1 else y
+            y = layer(y, f"{block}.conv{n}", f"{block}.bn{n}", stride if n == depth - 1 else 1)
+        if f"{block}.downsample.0.weight" in at:
+            x = layer(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
+        x = relu(y + x)
+    features = cudnn.avg_pool(x, x.shape[2:]).reshape(x.shape[:2])
+    return features @ at["fc.weight"].transpose() + at["fc.bias"]
 
 
-class ResNet:
-    """A function from images of shape (N, 3, H, W) to logits of shape (N, classes, 1, 1)."""
+def position(block):
+    return [*map(int, block.removeprefix("layer").split("."))]
 
-    def __init__(self, weights):
-        self.stem = Conv(weights, "conv1", "bn1", stride=2)
-        self.blocks = []
-        for stage in range(1, 5):
-            names = (f"layer{stage}.{index}" for index in count())
-            for name in takewhile(lambda name: f"{name}.conv1.weight" in weights, names):
-                halves = stage > 1 and name.endswith(".0")
-                self.blocks.append(Block(weights, name, stride=2 if halves else 1))
-        self.w = upload(weights["fc.weight"][:, :, None, None])
-        self.bias = gpuarray.to_gpu(weights["fc.bias"].astype(np.float16))
 
-    def __call__(self, images):
-        x = cudnn.max_pool(self.stem(images), 3, stride=2, padding=1)
-        for block in self.blocks:
-            x = block(x)
-        return cudnn.conv(cudnn.avg_pool(x, x.shape[2:]), self.w, self.bias, tune=True)
+def classifier(images, weights):
+    """A plan for images like these. It folds each batch norm into the convolution before it."""
+    graph = cudnn.Graph()
+    at = {
+        name: graph.constant(values, "float16" if values.ndim > 1 or "fc" in name else "float32")
+        for name, values in weights.items()
+    }
+
+    def norm(x, name):
+        parts = "weight", "bias", "running_mean", "running_var"
+        return cudnn.batch_norm(x, *(at[f"{name}.{part}"] for part in parts))
+
+    logits = resnet(graph.input("images", images), at, norm)
+    return graph.plan({"logits": logits, "scores": cudnn.softmax(logits, axis=1)}, tune=True)
 
 
 def read_weights(model):
@@ -106,14 +94,9 @@ def main():
         help="a Hugging Face name or a .safetensors file (default: %(default)s)",
     )
     args = parser.parse_args()
-    images, network = upload(read_image(args.image)), ResNet(read_weights(args.model))
-
-    network(images)  # Tunes each layer. Later runs of this program find the choices on disk.
-    with cudnn.capture() as recording:
-        probabilities = cudnn.softmax(network(images), axis=1)
-    recording.replay()  # For the next image: images.set(...), then replay again.
-
-    scores = probabilities.get().ravel()
+    images = upload(read_image(args.image))
+    classify = classifier(images, read_weights(args.model)).bind(images)
+    scores = classify().scores.get().ravel()  # For the next image: images.set(...), then again.
     for index in np.argsort(-scores)[:5]:
         print(f"ImageNet class {index:3}  {scores[index]:.1%}")
 

@@ -1,29 +1,27 @@
 """Train a small U-Net to find discs and squares, on PyCUDA arrays and with no kernel of its own.
 
-It computes in float16 and keeps its weights in float32. Each layer returns its result with a
-function that takes the result's gradient, updates the layer's weights and gives the input's.
+It computes in float16 and keeps its weights in float32. The forward pass, its gradients and Adam
+are one graph, which replays as one CUDA graph.
 """
 
 import numpy as np
 import pycuda.autoinit  # noqa: F401
-from pycuda import gpuarray, tools
+from pycuda import gpuarray
 
 import cudnn_ffi as cudnn
 
-STEPS, BATCH, SIZE, GROUPS, RATE = 40, 8, 32, 4, 0.1
+STEPS, BATCH, SIZE, GROUPS, RATE = 40, 8, 32, 4, 0.003
 LOSS_SCALE = 1024  # keeps small gradients within the range of float16
 BORDER, CLASSES = ((1, 1), (1, 1)), 3
 BLOCKS = {"down0": (1, 16), "down1": (16, 32), "bottom": (32, 32), "up1": (64, 16), "up0": (32, 16)}
-
-pool = tools.DeviceMemoryPool()  # results come from the allocator of their input
 
 
 def initial_weights():
     rng, weights = np.random.default_rng(0), {}
     for name, (channels, filters) in BLOCKS.items():
-        w = rng.normal(0, (9 * channels) ** -0.5, (filters, channels, 3, 3))
-        weights[name] = w, np.ones(filters), np.zeros(filters)
-    return weights | {"head": (rng.normal(0, 0.25, (CLASSES, 16, 1, 1)), np.zeros(CLASSES))}
+        weights[name] = rng.normal(0, (9 * channels) ** -0.5, (filters, channels, 3, 3))
+        weights |= {f"{name}_scale": np.ones(filters), f"{name}_bias": np.zeros(filters)}
+    return weights | {"head": rng.normal(0, 0.25, (CLASSES, 16, 1, 1)), "bias": np.zeros(CLASSES)}
 
 
 def batches():
@@ -37,70 +35,53 @@ def batches():
         yield (labels > 0)[:, None] + rng.normal(0, 0.2, (BATCH, 1, SIZE, SIZE)), labels
 
 
-def upload(values, dtype=np.float32):
-    array = gpuarray.to_gpu(np.array(values, dtype), pool.allocate)
-    return cudnn.transform(array, layout="NHWC") if array.ndim == 4 else array
+def block(x, at, name):
+    x = cudnn.conv(cudnn.pad(x, BORDER, "reflect"), at[name].astype("float16"))
+    return cudnn.group_norm(x, GROUPS, at[f"{name}_scale"], at[f"{name}_bias"], activation="silu")
 
 
-def descend(parameters, gradients):
-    for parameter, gradient in zip(parameters, gradients, strict=True):
-        cudnn.add(parameter, gradient, beta=-RATE / LOSS_SCALE, out=parameter)
-
-
-def conv(x, *parameters):
-    w, *bias = (cudnn.cast(each, "float16") for each in parameters)
-
-    def backward(dy):
-        wide = {"bias_gradient": bool(bias), "out_dtype": "float32"}
-        gradients = cudnn.conv_backward_weights(dy, x, w.shape, **wide)
-        descend(parameters, gradients if bias else [gradients])
-        return cudnn.conv_backward_data(dy, w, x.shape)
-
-    return cudnn.conv(x, w, *bias), backward
-
-
-def block(x, w, *affine):
-    linear, conv_backward = conv(cudnn.pad(x, BORDER, "reflect"), w)
-    y, *saved = cudnn.group_norm(linear, GROUPS, *affine, activation="silu", training=True)
-
-    def backward(dy):
-        arguments = dy, linear, GROUPS, *saved, *affine
-        dlinear, *gradients = cudnn.group_norm_backward(*arguments, activation="silu")
-        descend(affine, gradients)
-        return cudnn.pad_backward(conv_backward(dlinear), BORDER, "reflect")
-
-    return y, backward
-
-
-def level(x, weights, depth=0):
+def level(x, at, depth=0):
     """A block, the coarser levels, and a block that sees the results of both."""
     if depth == 2:
-        return block(x, *weights["bottom"])
-    mode = ("bilinear", "nearest")[depth]
-    skip, down_backward = block(x, *weights[f"down{depth}"])
-    coarse, inner_backward = level(cudnn.avg_pool(skip, 2), weights, depth + 1)
-    joined = cudnn.concatenate([cudnn.resize(coarse, skip.shape[2:], mode), skip], axis=1)
-    y, up_backward = block(joined, *weights[f"up{depth}"])
+        return block(x, at, "bottom")
+    skip = block(x, at, f"down{depth}")
+    coarse = level(cudnn.avg_pool(skip, 2), at, depth + 1)
+    fine = cudnn.resize(coarse, skip.shape[2:], ("bilinear", "nearest")[depth])
+    return block(cudnn.concatenate([fine, skip], axis=1), at, f"up{depth}")
 
-    def backward(dy):
-        widths = coarse.shape[1], skip.shape[1]
-        dfine, dskip = cudnn.concatenate_backward(up_backward(dy), widths, axis=1)
-        dpooled = inner_backward(cudnn.resize_backward(dfine, coarse.shape, mode))
-        return down_backward(cudnn.add(dskip, cudnn.avg_pool_backward(dpooled, skip.shape, 2)))
 
-    return y, backward
+def unet_loss(at):
+    head = at["head"].astype("float16"), at["bias"].astype("float16")
+    return cudnn.cross_entropy(cudnn.conv(level(at["images"], at), *head), at["labels"])
+
+
+def adam_step(loss_of, weights, data, **keywords):
+    """A bound call that trains `weights` on `data`, which are GPU arrays by name."""
+    moments = {f"{m}_{n}": cudnn.scale(w, 0) for n, w in weights.items() for m in "mv"}
+    decays = {name: cudnn.to_device(1, "float32") for name in ("decay1", "decay2")}
+    graph, arrays = cudnn.Graph(), data | weights | moments | decays
+    at = {name: graph.input(name, array) for name, array in arrays.items()}
+    gradients = graph.gradients((loss := loss_of(at)) * LOSS_SCALE, [at[n] for n in weights])
+    new = {"decay1": at["decay1"] * 0.9, "decay2": at["decay2"] * 0.999}
+    size, spread = RATE / (1 - new["decay1"]), cudnn.rsqrt(1 - new["decay2"])
+    for name, scaled in zip(weights, gradients, strict=True):
+        gradient = scaled * (1 / LOSS_SCALE)
+        m = new[f"m_{name}"] = 0.9 * at[f"m_{name}"] + 0.1 * gradient
+        v = new[f"v_{name}"] = 0.999 * at[f"v_{name}"] + 0.001 * (gradient * gradient)
+        new[name] = at[name] - m * size / (cudnn.sqrt(v) * spread + 1e-8)
+    return graph.plan(loss, updates=new, **keywords).bind(**arrays)
 
 
 def train():
     """Gives the loss of each step."""
-    weights = {name: [*map(upload, each)] for name, each in initial_weights().items()}
-    dloss = upload(LOSS_SCALE)
-    for images, classes in batches():
-        features, unet_backward = level(upload(images, np.float16), weights)
-        logits, head_backward = conv(features, *weights["head"])
-        labels = upload(classes, np.int32)
-        unet_backward(head_backward(cudnn.cross_entropy_backward(dloss, logits, labels)))
-        yield float(cudnn.cross_entropy(logits, labels).get())
+    weights = {name: gpuarray.to_gpu(np.float32(w)) for name, w in initial_weights().items()}
+    images = gpuarray.empty((BATCH, 1, SIZE, SIZE), np.float16)
+    labels = gpuarray.empty((BATCH, SIZE, SIZE), np.int32)
+    step = adam_step(unet_loss, weights, {"images": images, "labels": labels})
+    for pixels, classes in batches():
+        images.set(pixels.astype(np.float16))
+        labels.set(classes.astype(np.int32))
+        yield float(step().get())
 
 
 if __name__ == "__main__":

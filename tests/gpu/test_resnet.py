@@ -24,7 +24,8 @@ def test_logits_and_classes_match_timm(tmp_path):
     image = example["read_image"](photo)
     expected = model(torch.tensor(image)).detach().numpy().ravel()
 
-    logits = example["ResNet"](weights)(example["upload"](image)).get().ravel()
+    images = example["upload"](image)
+    logits = example["classifier"](images, weights)(images).logits.get().ravel()
     # Twenty layers round to float16, each by up to 5e-4.
     assert np.abs(logits - expected).max() < 1e-2 * np.abs(expected).max()
     assert int(run_python(EXAMPLE, photo, "--model", MODEL).split()[2]) == expected.argmax()
