@@ -11,7 +11,7 @@ import pytest
 import cudnn_ffi as cudnn
 from cudnn_ffi._calling import operation as operations
 from cudnn_ffi._cli import doctor, main
-from cudnn_ffi._graph import graph as graphs
+from cudnn_ffi._graph import plan as graphs
 from cudnn_ffi._planning import trial
 from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.reserve import RESERVE
@@ -34,8 +34,9 @@ from tools import releases
 @pytest.fixture
 def dry_run(monkeypatch, library_9_19):
     """Runs cases as far as their checked arguments, and gives the calls that they made."""
-    for module in (graphs, operations):
-        monkeypatch.setattr(module, "make_plan", lambda request, *_: request)
+    monkeypatch.setattr(graphs, "_is_one_fusion", lambda flow: False)
+    for module, name in ((graphs, "_NetworkPlan"), (operations, "make_plan")):
+        monkeypatch.setattr(module, name, lambda request, *_: request)
     monkeypatch.setattr(Request, "check_features", lambda request: None)  # 9.19 lacks some
     calls = []
 

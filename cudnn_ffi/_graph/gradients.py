@@ -13,7 +13,7 @@ from cudnn_ffi._graph.rewriter import Rewriter
 from cudnn_ffi._graph.tensor import GraphTensor
 from cudnn_ffi._ops.movement.cast import cast
 from cudnn_ffi._ops.movement.views import Full
-from cudnn_ffi._ops.pointwise.activations import activation
+from cudnn_ffi._ops.pointwise.activations import activation, activation_backward
 from cudnn_ffi._ops.pointwise.arithmetic import add
 from cudnn_ffi._ops.reduction import reduce
 from cudnn_ffi._planning.problem import Problem
@@ -154,6 +154,10 @@ class _Pullback:
     def get(self, name: str) -> Any:
         self.unread.discard(name[1:])
         return self._gradients.get(name)
+
+    def before(self, activation: Any) -> Any:
+        dy = self["dy"]
+        return activation_backward(dy, self["y"], self["y"], activation) if activation else dy
 
     def run(self, problem: Problem, **inputs: Any) -> dict[str, Any]:
         wired = [*problem.inputs(), *(n for n in problem.variables() if n in self._tensors)]

@@ -12,6 +12,7 @@ from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._descriptors.arithmetic import REDUCTIONS, SELECTIONS, check_indices
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.movement.cast import cast
+from cudnn_ffi._ops.pointwise.arithmetic import scale
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import IDENTITIES, reduce_into
 from cudnn_ffi._planning.moving import move
@@ -98,7 +99,8 @@ class Reduce(Problem, name="reduce"):
         """That of a sum needs neither x nor y."""
         if self.op not in ("sum", "mean"):
             return super().gradients(at, wanted)
-        share = at["dy"] * (1 / max(self.axes.count(self.x), 1)) if self.op == "mean" else at["dy"]
+        count = max(self.axes.count(self.x), 1)
+        share = scale(at["dy"], 1 / count) if self.op == "mean" else at["dy"]
         shape = self.axes.kept(View(at.outputs["y"], "")).shape
         share = share if share.dtype == self.x.dtype else cast(share, self.x.dtype)
         return {"x": share.reshape(shape).expand(self.x.shape)}

@@ -53,6 +53,9 @@ class Pullback(Protocol):
     def get(self, name: str) -> Any:
         """The gradient of an output as above, but None where it would be all zeros."""
 
+    def before(self, activation: str | None) -> Any:
+        """dy, taken back through a fused activation whose gradient needs only y."""
+
     def run(self, problem: Problem, **inputs: Any) -> dict[str, Any]:
         """Add a backward pass, wired by name but for `inputs`. Its outputs lose their "d"."""
 

@@ -19,7 +19,6 @@ from cudnn_ffi._ops.separate.epilogue import (
     DIFFERENTIABLE_FROM_RESULT,
     Epilogue,
     before_activation,
-    before_relu,
     epilogue_links,
     is_bias,
     per_channel,
@@ -171,7 +170,7 @@ class Conv(_LayerProblem, name="conv"):
 
     def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
         bare = self._with_activation(None).replace(bias=None, residual=None)
-        found = {"residual": (dy := before_relu(at, self.layer.activation))}
+        found = {"residual": (dy := at.before(self.layer.activation))}
         for name in (name for name in reversed(wanted) if name != "residual"):
             found |= at.run(bare.backward(name, at.outputs), dy=dy)
         return found

@@ -21,7 +21,6 @@ from cudnn_ffi._ops.separate.epilogue import (
     ActivationName,
     Epilogue,
     activation_name,
-    before_relu,
     epilogue_links,
     is_bias,
     relu_and_other,
@@ -131,7 +130,7 @@ class Matmul(_Product, name="matmul"):
 
     def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
         bare = self.replace(activation=None, residual=None).backward("a", at.outputs)
-        found = {"residual": (dy := before_relu(at, self.activation))}
+        found = {"residual": (dy := at.before(self.activation))}
         for name in (name for name in wanted if name != "residual"):
             found |= at.run(bare.replace(only=name), dy=dy)
         return found

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -85,12 +83,13 @@ class OpTensor(Problem, name="op_tensor"):
         """That of a plain sum is handed on as it is."""
         if self.op not in ("add", "mul") or not {*wanted} <= {"a", "b"}:
             return super().gradients(at, wanted)
-        factors = [name for name in ("alpha", "beta") if not self.is_one(name)]
         found = {}
         for name in wanted:
             own, other = ("alpha", "b") if name == "a" else ("beta", "a")
-            terms = [other, *factors] if self.op == "mul" else [own] * (own in factors)
-            found[name] = functools.reduce(operator.mul, (at[term] for term in terms), at["dy"])
+            is_sum = self.op == "add"
+            found[name] = at["dy"] if is_sum else op_tensor(at["dy"], at[other], op="mul")
+            for factor in (own,) if is_sum else ("alpha", "beta"):
+                found[name] = found[name] if self.is_one(factor) else scale(found[name], at[factor])
         return found
 
     def is_one(self, factor: str) -> bool:
@@ -159,7 +158,8 @@ class Scale(Problem, name="scale"):
         return Scale(like(outputs["y"]), self.factor)
 
     def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
-        return {name: at["dy"] * at["factor" if name == "x" else "x"] for name in wanted}
+        found = {"x": scale(at["dy"], at["factor"])}
+        return found | {n: op_tensor(at["dy"], at["x"], op="mul") for n in wanted if n != "x"}
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 from cudnn_ffi._arguments import choice
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._ops.separate.activations import activate, activate_backward, has_kernel
 from cudnn_ffi._ops.separate.nodes import run_pointwise
-from cudnn_ffi._planning.problem import Link, Pullback
+from cudnn_ffi._planning.problem import Link
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.spec import TensorSpec, preferred_layout
 from cudnn_ffi._tensors.view import View
@@ -60,10 +60,6 @@ def is_bias(addend: TensorSpec, y: TensorSpec, axis: int) -> bool:
 def relu_and_other(activation: str | None) -> tuple[str | None, str | None]:
     """Only a ReLU stays fused in training: every backward pass can read it from the result."""
     return (activation, None) if activation == "relu" else (None, activation)
-
-
-def before_relu(at: Pullback, activation: str | None) -> Any:
-    return at.pointwise("relu_bwd", at["dy"], at["y"]) if activation else at["dy"]
 
 
 class Epilogue(NamedTuple):
