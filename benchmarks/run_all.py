@@ -28,6 +28,7 @@ NAMES = [
     "serving",
     "resnet",
     "training",
+    "onnx_inference",
 ]
 
 

@@ -90,6 +90,8 @@ for _former in ("_cuda.spec", "_graph.target", "_ops.core", "_ops.core.dispatch"
 
 
 def __getattr__(name: str) -> object:
+    if name in ("compat", "onnx"):  # not in __all__, since `import *` must work without onnx
+        return _importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = _importlib.import_module(f"{__name__}.{_HOMES[name]}")

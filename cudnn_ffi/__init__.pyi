@@ -4,7 +4,9 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar, overload
 
 from typing_extensions import Unpack
 
+from . import compat as compat
 from . import enums as enums
+from . import onnx as onnx
 from ._planning.options import Keywords
 from ._tensors.variables import GpuScalar
 from ._descriptors.activation import ActivationDescriptor as ActivationDescriptor

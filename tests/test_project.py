@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LAYERS = ["_abi", "_loader", "enums", "_arguments", "_tensors", "_cuda", "_descriptors"]
 LAYERS += ["_backend", "_planning", "_calling", "_ops", "_graph"]
-LAYERS += ["__init__", "_verify", "_cli", "__main__"]
+LAYERS += ["__init__", "compat", "onnx", "_verify", "_cli", "__main__"]
 
 
 def imported(path):
@@ -49,7 +49,7 @@ def test_imports_point_down():
 
 def test_no_modules_import_each_other():
     """Not even for type checkers, or inside a function."""
-    paths = ROOT.glob("cudnn_ffi/_*/**/*.py")
+    paths = ROOT.glob("cudnn_ffi/*/**/*.py")
     modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in paths}
     needs = {
         name: {each for dotted in imported(path) for each in (dotted, dotted.rpartition(".")[0])}
@@ -69,7 +69,7 @@ import sys, cudnn_ffi
 assert "numpy" not in sys.modules
 from cudnn_ffi import *
 assert {n for n in vars(cudnn_ffi) if not n.startswith("_")} == set(cudnn_ffi.__all__)
-assert not {"cupy", "jax", "numba", "pycparser", "pycuda", "torch"} & set(sys.modules)
+assert not {"cupy", "jax", "numba", "onnx", "pycparser", "pycuda", "torch"} & set(sys.modules)
 assert "libcud" not in open("/proc/self/maps").read()
 """
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

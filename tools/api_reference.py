@@ -4,8 +4,10 @@ python -m tools.api_reference
 """
 
 import functools
+import importlib
 import inspect
 import re
+import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +16,7 @@ import cudnn_ffi
 from tools import stub
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
+MODULES = "cudnn_ffi.onnx", "cudnn_ffi.onnx.backend"
 INTRODUCTION = """\
 # API reference
 
@@ -80,6 +83,7 @@ NOT_CONSTRUCTED = {
     "DeviceRecord",
     "Installation",
     "Library",
+    "Model",
     "Plan",
     "Recording",
 }
@@ -92,6 +96,11 @@ def page() -> str:
     for name in sorted(cudnn_ffi.__all__):
         if not inspect.ismodule(value := getattr(cudnn_ffi, name)):
             sections[section(name, value)].append(entry(name, value))
+    for module in MODULES:
+        names = importlib.import_module(module).__all__
+        values = {name: getattr(sys.modules[module], name) for name in names}
+        own = (entry(n, value) for n, value in values.items() if not inspect.ismodule(value))
+        sections[module] = [summary(sys.modules[module]), *own]
     texts = ("\n\n".join([f"## {title}", *entries]) for title, entries in sections.items())
     return INTRODUCTION + "\n" + "\n\n".join(texts) + "\n"
 

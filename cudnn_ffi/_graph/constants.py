@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import threading
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
+
+import numpy as np
 
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.arrays import kind_of
@@ -18,6 +22,9 @@ from cudnn_ffi._planning.options import Options
 from cudnn_ffi._planning.reserve import UNSIZED_RESERVE
 from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.view import Addresses
+
+# Plans for several shapes of one model then hold its weights once.
+_PREPARED: weakref.WeakValueDictionary[Any, DeviceArray] = weakref.WeakValueDictionary()
 
 
 def hoisted(flow: Flow) -> tuple[Flow, Flow]:
@@ -46,6 +53,23 @@ def hoisted(flow: Flow) -> tuple[Flow, Flow]:
     )
 
 
+def _recipes(flow: Flow) -> dict[str, Hashable]:
+    """For each tensor, all that it is made from. Only host arrays are known by their values."""
+    recipes: dict[str, Hashable] = {}
+    for name, spec in flow.sources.items():
+        if isinstance(array := flow.constants[name], np.ndarray):
+            values = hashlib.sha256(np.ravel(array).view(np.uint8).data).digest()
+            recipes[name] = spec, array.dtype, values
+        else:
+            recipes[name] = object()
+    for node in flow.nodes:
+        # A frozenset keeps its hash, so a deep recipe is not walked again for each reader.
+        wiring = frozenset((field, recipes[tensor]) for field, tensor in node.wiring)
+        for index, (name, spec) in enumerate(node.results):
+            recipes[name] = node.problem, repr(node.problem.values()), wiring, index, spec
+    return recipes
+
+
 class Constants:
     """The arrays that a plan owns. It lets go of those that they were made from."""
 
@@ -68,20 +92,29 @@ class Constants:
             if self._preparing:
                 if site.context.is_capturing:
                     raise driver.CaptureError("plan a graph with constants before the capture")
-                self._arrays = self._computed(self._preparing)
-                driver.call("cuCtxSynchronize")  # so that any stream may read them
+                self._arrays = self._computed(self._preparing, site.context)
                 self.addresses = {name: a._memory.pointer for name, a in self._arrays.items()}
                 self._preparing, self._context = None, site.context
         if self._context not in (None, site.context):
             raise ValueError("the plan's constants are in another CUDA context: plan again here")
 
-    def _computed(self, flow: Flow) -> dict[str, DeviceArray]:
-        arrays = {n: self._own_copy(flow.constants[n], flow.specs[n]) for n in flow.sources}
-        if flow.results:
-            results = {tensor: empty(flow.specs[tensor]) for tensor in flow.results.values()}
-            plan = self._plan(dataclasses.replace(flow, constants={}))
-            plan(*arrays.values(), out=list(results.values()))
+    def _computed(self, flow: Flow, context: Context) -> dict[str, DeviceArray]:
+        keys = {name: (context, self._library, each) for name, each in _recipes(flow).items()}
+        arrays = {n: found for n in self._names if (found := _PREPARED.get(keys[n])) is not None}
+        wanted = {name: tensor for name, tensor in flow.results.items() if tensor not in arrays}
+        flow = dataclasses.replace(flow, results=wanted).pruned()
+        needed = [n for n in flow.sources if flow.readers[n] or n in self._names]
+        arrays |= {
+            n: self._own_copy(flow.constants[n], flow.specs[n]) for n in needed if n not in arrays
+        }
+        if wanted:
+            sources = {name: flow.specs[name] for name in needed}
+            results = {tensor: empty(flow.specs[tensor]) for tensor in wanted.values()}
+            plan = self._plan(dataclasses.replace(flow, sources=sources, constants={}))
+            plan(*map(arrays.get, needed), out=list(results.values()))
             arrays |= results
+        driver.call("cuCtxSynchronize")  # so that any stream may read them
+        _PREPARED.update({keys[name]: arrays[name] for name in self._names})
         return {name: arrays[name] for name in self._names}
 
     def _own_copy(self, array: Any, spec: TensorSpec) -> DeviceArray:

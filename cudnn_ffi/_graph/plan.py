@@ -102,7 +102,12 @@ def plan_of(flow: Flow, keywords: Mapping[str, Any]) -> GraphPlan:
             Fusion.of(sources, flow.nodes, flow.results), keywords.get("out"), keywords
         )
         return GraphPlan(make_plan(request)._executable, None, request)
-    options, outputs = Options.parse(keywords), {n: flow.specs[t] for n, t in flow.results.items()}
+    return network_plan(flow, {n: flow.specs[t] for n, t in flow.results.items()}, keywords)
+
+
+def network_plan(flow: Flow, outputs: Mapping[str, Any], keywords: Mapping[str, Any]) -> GraphPlan:
+    """`outputs` has the spec that each result is stored with."""
+    options = Options.parse(keywords)
     flow = simplified(differentiated(simplified(flow)))
     preparing, step = hoisted(laid_out(flow, options.allow_tf32))
     once = partial(_preparing_plan, {"library": options.library, "api": options.api})

@@ -73,7 +73,9 @@ def fusion(p, at):
     known = {name: _data(each) for name, each in vars(at).items()}
     for node in p.nodes:
         operands = node.problem.values() | {name: known[tensor] for name, tensor in node.wiring}
-        (known[node.name],) = evaluated(node.problem, operands)
+        (result,) = evaluated(node.problem, operands)
+        with np.errstate(over="ignore"):
+            known[node.name] = np.asarray(result, "float32").astype(float)  # as an engine has it
     return [known[term.name] for _, term in p.results]
 
 
@@ -160,7 +162,13 @@ def group_norm(p, at):
 def norm(p, at):
     axes = tuple(range(-len(at.scale.shape), 0))
     x, is_centred = at.x + (at.residual or 0), p.kind == "layer_norm"
-    return normalised(x, axes, is_centred, at.eps)[0] * at.scale + (at.bias or 0)
+    normal, *statistics = normalised(x, axes, is_centred, at.eps)
+    shapes = [spec.shape for spec in p.outputs().values()][1:]
+    kept = zip(statistics[::-1], shapes[::-1], strict=False)
+    return [
+        normal * at.scale + (at.bias or 0),
+        *[each.reshape(*shape) for each, shape in kept][::-1],
+    ]
 
 
 def matmul(p, at):
@@ -284,6 +292,7 @@ DEFINITIONS = {
     "div_backward": _backward_of(lambda p, at: at.a / at.b, "a", "b"),
     "expand": lambda p, at: np.broadcast_to(_data(at.x), p.shape),
     "full": lambda p, at: np.full(p.shape, _data(at.value)),
+    "grid_sample": lambda p, at: windows.sampled(at.x, at.grid),
     "group_norm_backward": _backward_of(group_norm, "x", "scale", "bias"),
     "op_tensor_backward": _backward_of(op_tensor, "a", "b"),
     "prelu": lambda p, at: where(at.x.data > 0, at.x, at.x * _channels(at.weight, at.x)),

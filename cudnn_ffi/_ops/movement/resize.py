@@ -71,7 +71,7 @@ class _Taps(NamedTuple):
         return _Tables(positions, weights)
 
 
-def _taps(kind: str, old: int, new: int) -> _Taps:
+def taps(kind: str, old: int, new: int) -> _Taps:
     rows = np.arange(new)
     if kind == "nearest":  # in float32, so that it picks the elements that PyTorch does
         columns = rows.astype(np.float32) * (np.float32(old) / np.float32(new))
@@ -97,9 +97,9 @@ def _resample(
 
     def tables(axis: int) -> _Tables:
         old, new = x.shape[axis], y.shape[axis]
-        rows, columns, weights = _taps(kind, *((new, old) if is_gradient else (old, new)))
-        taps = _Taps(columns, rows, weights) if is_gradient else _Taps(rows, columns, weights)
-        return taps.tables(new)
+        rows, columns, weights = taps(kind, *((new, old) if is_gradient else (old, new)))
+        matrix = _Taps(columns, rows, weights) if is_gradient else _Taps(rows, columns, weights)
+        return matrix.tables(new)
 
     def turn(axis: int) -> tuple[float, int]:
         """Axes that shrink come first, and the innermost, slowest to gather, when data is least."""

@@ -165,6 +165,21 @@ def affine_grid(case: Case) -> None:
     case.check(cudnn.affine_grid_backward, {"dy": dy}, {"dtheta": dtheta}, sizes={"dtheta": terms})
 
 
+def sampled(x: Tensor, grid: Tensor) -> Tensor:
+    n, _, height, width = x.shape
+    place = (grid + 1) * (np.array([width - 1, height - 1]) / 2)
+    corner, y = np.floor(place.data).astype(int), Tensor(0)
+    for step in itertools.product((0, 1), repeat=2):
+        column, row = np.moveaxis(corner + step, -1, 0)
+        inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
+        values = x[
+            np.arange(n)[:, None, None], :, row.clip(0, height - 1), column.clip(0, width - 1)
+        ]
+        nearness = 1 - abs(place - (corner + step))
+        y += values * (nearness[..., :1] * nearness[..., 1:] * inside[..., None])
+    return y.swapaxes(2, 3).swapaxes(1, 2)
+
+
 def grid_sample(case: Case) -> None:
     x = case.normal((case.size(4), case.size(17), case.size(9, 2), case.size(9, 2)))
     n, _, height, width = x.shape
@@ -175,17 +190,7 @@ def grid_sample(case: Case) -> None:
         0.2, 0.8, shape
     )
     grid = case.tensor(pixels / half - 1, case.pick(case.dtype, compute_dtype(case.dtype)))
-    place = (grid + 1) * half
-    corner, y = np.floor(place.data).astype(int), Tensor(0)
-    for step in itertools.product((0, 1), repeat=2):
-        column, row = np.moveaxis(corner + step, -1, 0)
-        inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-        values = x[
-            np.arange(n)[:, None, None], :, row.clip(0, height - 1), column.clip(0, width - 1)
-        ]
-        nearness = 1 - abs(place - (corner + step))
-        y += values * (nearness[..., :1] * nearness[..., 1:] * inside[..., None])
-    y = y.swapaxes(2, 3).swapaxes(1, 2)
+    y = sampled(x, grid)
     case.check(cudnn.grid_sample, {"x": x, "grid": grid}, {"y": y}, sizes={"y": 1})
     dy = case.normal(y.shape)
     dx, dgrid = gradients([(y, dy)], x, grid)

@@ -1,0 +1,1 @@
+"""Stand-ins for bindings that are no longer maintained."""

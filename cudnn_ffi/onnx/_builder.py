@@ -1,0 +1,124 @@
+"""A graph whose operands may be host arrays, and whose float32 may be converted to 16 bits."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import cudnn_ffi as cudnn
+from cudnn_ffi._graph.graph import Graph
+from cudnn_ffi._graph.tensor import GraphTensor
+from cudnn_ffi._tensors.dtypes import FLOATS, GRAPH_FLOATS, HALVES, LARGEST, dtype_name
+from cudnn_ffi.onnx._node import Node
+
+Value: TypeAlias = Any
+"""A `GraphTensor`; or a NumPy array, for a constant, a shape, or what has no elements."""
+
+DTYPES = (*FLOATS, "int8", "uint8", "int32", "int64", "bool")
+
+
+def is_host(value: Value) -> bool:
+    return not isinstance(value, GraphTensor)
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.size == 1
+
+
+def checked_dtype(dtype: Any) -> str:
+    if (name := str(dtype)) not in DTYPES:
+        raise TypeError(f"the type {name}")
+    return dtype_name(name)
+
+
+class Builder(Graph):
+    node: Node  # the one that is being translated
+
+    def __init__(self, half: str | None) -> None:
+        super().__init__()
+        self.half = half
+        self._arrays: dict[tuple[int, str], GraphTensor] = {}
+
+    def tensor(self, value: Value, dtype: str | None = None) -> GraphTensor:
+        dtype = dtype or checked_dtype(value.dtype)
+        if is_host(value):  # the graph keeps it alive, so its id stays its own
+            if (key := (id(value), dtype)) not in self._arrays:
+                self._arrays[key] = self.constant(value, dtype)
+            return self._arrays[key]
+        tensor: GraphTensor = value
+        if tensor.dtype == dtype:
+            return tensor
+        may_fuse = {tensor.dtype, dtype} <= {*GRAPH_FLOATS}
+        return tensor.astype(dtype) if may_fuse else cudnn.cast(tensor, dtype)
+
+    def narrow(self, value: Value) -> GraphTensor:
+        """In 16 bits, if the model is converted. Products take their operands so."""
+        if not self.half or value.dtype != "float32":
+            return self.tensor(value)
+        if is_host(value) and not _fits(value, self.half):
+            raise TypeError(f"weights that are too large for {self.half}")
+        return self.tensor(value, self.half)
+
+    def wide(self, value: Value) -> GraphTensor:
+        """Back in float32, if the model is converted: for what may overflow in 16 bits."""
+        return self.tensor(value, "float32" if str(value.dtype) == self.half else None)
+
+    def floats(self, value: Value) -> GraphTensor:
+        """cuDNN has no integers, so they go as float64."""
+        return self.tensor(value, None if str(value.dtype) in FLOATS else "float64")
+
+    def common_dtype(self, *values: Value) -> str:
+        """Constants take the type of the tensors, unless they would overflow it."""
+        tensors = [each for each in values if not is_host(each)] or values
+        dtype, *others = {checked_dtype(each.dtype) for each in tensors}
+        if others and not {dtype, *others} <= {*GRAPH_FLOATS}:
+            raise TypeError(f"operands of types {' and '.join(sorted([dtype, *others]))}")
+        fits = dtype not in HALVES or all(_fits(each, dtype) for each in values if is_host(each))
+        return dtype if fits and not others else "float32"
+
+    def alike(self, *values: Value) -> list[GraphTensor]:
+        dtype = self.common_dtype(*values)
+        return [self.tensor(each, dtype) for each in values]
+
+    def formula(self, mode: Any, *values: Value, test: Value = None) -> GraphTensor:
+        """A pointwise node on floats. Constants of one element are its scalars."""
+        dtype, tests = self.common_dtype(*values), [] if test is None else [self.tensor(test)]
+        has_tensor = not all(map(is_number, values))
+        operands = (
+            float(v.item()) if is_number(v) and has_tensor else self.tensor(v, dtype)
+            for v in values
+        )
+        y = self.pointwise(mode, *operands, *tests)
+        return y.reshape(np.broadcast_shapes(y.shape, *(each.shape for each in values)))
+
+    def arithmetic(self, op: Any, a: Value, b: Value) -> GraphTensor:
+        """One of add, sub, mul, div, min and max."""
+        if (dtype := self.common_dtype(a, b)) in GRAPH_FLOATS:
+            return self.formula(op, a, b)
+        a, b = (self.tensor(each, "float64") for each in (a, b))
+        if op == "div" and dtype != "float64":  # no rounding error may cross an integer
+            sign = self.arithmetic("max", self.arithmetic("min", a, np.array(1.0)), np.array(-1.0))
+            a = cudnn.add(a, sign, beta=0.5)
+        if op in ("sub", "div"):
+            return self.tensor(cudnn.add(a, b, beta=-1) if op == "sub" else cudnn.div(a, b), dtype)
+        return self.tensor(cudnn.op_tensor(a, b, op=op), dtype)
+
+    def compare(self, mode: Any, a: Value, b: Value) -> GraphTensor:
+        if self.common_dtype(a, b) in FLOATS:
+            return self.formula(mode, a, b)
+        lead = self.arithmetic("sub", *(self.tensor(each, "float64") for each in (a, b)))
+        return self.pointwise(mode, self.tensor(lead, "float32"), 0)
+
+    def select(self, test: Value, a: Value, b: Value) -> GraphTensor:
+        if (dtype := self.common_dtype(a, b)) in FLOATS:
+            return self.formula("binary_select", a, b, test=test)
+        ones, a, b = (self.tensor(each, "float64") for each in (test, a, b))
+        zeros = cudnn.op_tensor(ones, op="not")
+        parts = cudnn.op_tensor(a, ones, op="mul"), cudnn.op_tensor(b, zeros, op="mul")
+        return self.tensor(cudnn.add(*parts), dtype)
+
+
+def _fits(array: Value, dtype: str) -> bool:
+    sizes = np.abs(np.asarray(array, np.float32))
+    return not ((sizes > LARGEST[dtype]) & (sizes < np.inf)).any()

@@ -1,0 +1,195 @@
+"""Arithmetic, comparisons, activations and casts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, Literal
+
+import numpy as np
+from onnx.helper import tensor_dtype_to_np_dtype
+
+import cudnn_ffi as cudnn
+from cudnn_ffi._tensors.dtypes import FLOATS
+from cudnn_ffi.onnx._builder import Builder, Value, checked_dtype, is_host, is_number
+from cudnn_ffi.onnx._operators.table import Described, Host, operator
+
+_COMPARISONS = {"Equal": "cmp_eq", "Xor": "cmp_neq", "Less": "cmp_lt", "Greater": "cmp_gt"}
+_COMPARISONS |= {"LessOrEqual": "cmp_le", "GreaterOrEqual": "cmp_ge"}
+_TERMS, _REACH = 6, 1 / 16  # the next term of either series is then below float32's last digit
+
+
+@operator("Add", "Sub", "Mul", "Div", "Min", "Max", "Sum")
+def arithmetic(g: Builder, first: Value, *others: Value) -> Value:
+    op = g.node.op.lower().replace("sum", "add")
+    if op == "mul" and first is others[0]:
+        first = g.wide(first)
+    return functools.reduce(functools.partial(g.arithmetic, op), others, first)
+
+
+@operator("Mean")
+def mean(g: Builder, *values: Value) -> Value:
+    return cudnn.scale(functools.reduce(cudnn.add, g.alike(*values)), 1 / len(values))
+
+
+@operator("Pow")
+def power(g: Builder, x: Value, exponent: Value) -> Value:
+    x, shape = g.wide(x), np.broadcast_shapes(x.shape, exponent.shape)
+    if is_number(exponent) and exponent.item() in (2, 3, 4):
+        factors = [x] * int(exponent.item())
+        return functools.reduce(functools.partial(g.arithmetic, "mul"), factors).reshape(shape)
+    if x.dtype not in FLOATS:
+        raise TypeError(f"powers of {x.dtype} other than the second to the fourth")
+    wider = exponent if is_number(exponent) else g.tensor(exponent, "float32")
+    return g.tensor(g.formula("pow", x, wider), x.dtype)
+
+
+@operator("Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Reciprocal", "Sin", "Sqrt", "Tan")
+def function(g: Builder, x: Value) -> Value:
+    may_overflow = g.node.op in ("Exp", "Reciprocal")
+    return getattr(cudnn, g.node.op.lower())(g.wide(x) if may_overflow else x)
+
+
+@operator("Expm1", "Log1p")
+def near_zero(g: Builder, x: Value) -> Value:
+    return g.tensor((log1p if g.node.op == "Log1p" else _expm1)(g, x.astype("float32")), x.dtype)
+
+
+def log1p(g: Builder, x: Value) -> Value:
+    return _series_or(g, x, [(-1) ** n / (n + 1) for n in range(_TERMS)], cudnn.log(x + 1))
+
+
+def _expm1(g: Builder, x: Value) -> Value:
+    return _series_or(g, x, [1 / math.factorial(n + 1) for n in range(_TERMS)], cudnn.exp(x) - 1)
+
+
+def _series_or(g: Builder, x: Value, coefficients: list[float], far: Value) -> Value:
+    """Near 0, the plain formula loses its digits."""
+    near = functools.reduce(lambda y, each: (y + each) * x, coefficients[::-1], 0.0)
+    return g.pointwise("binary_select", near, far, abs(x) < _REACH)
+
+
+@operator("Abs", "Neg")
+def signed(g: Builder, x: Value) -> Value:
+    return g.tensor((cudnn.absolute if g.node.op == "Abs" else cudnn.neg)(g.floats(x)), x.dtype)
+
+
+@operator("Sign")
+def sign(g: Builder, x: Value) -> Value:
+    numbers = x if x.dtype in FLOATS else g.tensor(x, "float32")
+    ones = g.pointwise("binary_select", -1, numbers, numbers < 0)  # which keeps a zero or a NaN
+    return g.tensor(g.pointwise("binary_select", 1, ones, numbers > 0), x.dtype)
+
+
+@operator("Round")
+def rounded(g: Builder, x: Value) -> Value:
+    below = cudnn.floor(wide := x.astype("float32"))
+    rest, is_odd = wide - below, cudnn.floor(below * 0.5) != below * 0.5
+    goes_up = (rest > 0.5) | ((rest == 0.5) & is_odd)
+    return g.tensor(g.pointwise("binary_select", below + 1, below, goes_up), x.dtype)
+
+
+@operator(*_COMPARISONS)
+def compare(g: Builder, a: Value, b: Value) -> Value:
+    return g.compare(_COMPARISONS[g.node.op], a, b)
+
+
+@operator("And", "Or", "Not")
+def logic(g: Builder, *operands: Value) -> Value:
+    mode: Any = f"logical_{g.node.op.lower()}"
+    return g.pointwise(mode, *map(g.tensor, operands))
+
+
+@operator("IsNaN")
+def is_nan(g: Builder, x: Value) -> Value:
+    return ~(x >= -math.inf)
+
+
+@operator("IsInf")
+def is_inf(g: Builder, x: Value, *, detect_negative: int, detect_positive: int) -> Value:
+    low, high = (math.inf if each else math.nan for each in (detect_negative, detect_positive))
+    return (x == -low) | (x == high)
+
+
+@operator("Where")
+def where(g: Builder, test: Value, a: Value, b: Value) -> Value:
+    if is_host(test) and test.all() == test.any():
+        shape = np.broadcast_shapes(test.shape, a.shape, b.shape)
+        chosen = a if test.all() else b
+        return np.broadcast_to(chosen, shape) if is_host(chosen) else chosen.expand(shape)
+    return g.select(test, a, b)
+
+
+@operator("Clip")
+def clip(g: Builder, x: Value, low: Value = None, high: Value = None) -> Value:
+    if x.dtype in FLOATS and is_number(low) and is_number(high) and low == 0 < high < 1e4:
+        return cudnn.activation(x, "clipped_relu", coefficient=float(high.item()))
+    for op, bound in (("max", low), ("min", high)):
+        x = x if bound is None else g.arithmetic(op, x, bound)
+    return x
+
+
+@operator("Relu", "Sigmoid", "Tanh", "Softplus", "Mish", "HardSwish")
+def activation(g: Builder, x: Value) -> Value:
+    mode: Any = g.node.op.lower()
+    if mode == "relu" and x.dtype not in FLOATS:
+        return g.arithmetic("max", x, np.array(0))
+    return cudnn.activation(x, mode)
+
+
+@operator("Elu", "LeakyRelu", "Swish")
+def activation_with_alpha(g: Builder, x: Value, *, alpha: float) -> Value:
+    mode: Any = g.node.op.lower().replace("leaky", "leaky_")
+    is_usual = alpha == 1 and mode != "leaky_relu"  # and may then join a convolution
+    return cudnn.activation(x, mode, coefficient=None if is_usual else alpha)
+
+
+@operator("Gelu")
+def gelu(g: Builder, x: Value, *, approximate: Literal["none", "tanh"]) -> Value:
+    return cudnn.activation(x, "gelu" if approximate == "none" else "gelu_tanh")
+
+
+@operator("HardSigmoid")
+def hard_sigmoid(g: Builder, x: Value, *, alpha: float, beta: float) -> Value:
+    if math.isclose(alpha, 1 / 6, rel_tol=1e-6) and beta == 0.5:
+        return cudnn.activation(x, "hardsigmoid")
+    return cudnn.activation(x * alpha + beta, "clipped_relu", coefficient=1)
+
+
+@operator("PRelu")
+def prelu(g: Builder, x: Value, slope: Value) -> Value:
+    (x, slope), channels = g.alike(x, slope), (*x.shape[1:2], *[1] * (x.ndim - 2))
+    if x.dtype in FLOATS and x.ndim > 1 and slope.shape in (channels, (1, *channels)):
+        return cudnn.prelu(x, slope.reshape(-1))
+    return g.select(g.compare("cmp_lt", x, np.array(0)), g.arithmetic("mul", x, slope), x)
+
+
+@operator("Cast")
+def cast(g: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "") -> Value:
+    """The last two are about 8-bit floats alone, which are refused."""
+    dtype = checked_dtype(tensor_dtype_to_np_dtype(to))
+    return x if (x.dtype, dtype) == (g.half, "float32") else g.tensor(x, dtype)
+
+
+@operator("CastLike")
+def cast_like(
+    g: Builder, x: Value, model: Described, *, saturate: int = 1, round_mode: str = ""
+) -> Value:
+    dtype = checked_dtype(model.dtype)
+    if is_host(x):
+        return x.astype("float32" if dtype == g.half else dtype)
+    return x if {x.dtype, dtype} == {g.half, "float32"} else g.tensor(x, dtype)
+
+
+@operator("Identity")
+def identity(g: Builder, x: Value) -> Value:
+    return x
+
+
+@operator("Dropout", outputs=2)
+def dropout(
+    g: Builder, x: Value, ratio: Host = 0.5, training: Host = None, *, seed: int = 0
+) -> Value:
+    if training and (ratio is None or ratio):
+        raise TypeError("training_mode")
+    return [x, np.broadcast_to(True, x.shape)]

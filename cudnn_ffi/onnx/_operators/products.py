@@ -1,0 +1,86 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+import string
+
+import numpy as np
+
+import cudnn_ffi as cudnn
+from cudnn_ffi.onnx._builder import Builder, Value
+from cudnn_ffi.onnx._operators.table import operator
+
+
+@operator("MatMul")
+def matmul(g: Builder, a: Value, b: Value) -> Value:
+    a, b = g.narrow(a), g.narrow(b)
+    y = (a[None] if a.ndim == 1 else a) @ (b[:, None] if b.ndim == 1 else b)
+    return y.reshape(*y.shape[:-2], *a.shape[-2:-1], *b.shape[1:][-1:])
+
+
+@operator("Gemm")
+def gemm(
+    g: Builder,
+    a: Value,
+    b: Value,
+    c: Value = None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
+) -> Value:
+    a, b = g.narrow(a), g.narrow(b)
+    y = matmul(g, a.transpose() if transA and a.ndim > 1 else a, b.transpose() if transB else b)
+    if c is None or not beta:
+        return y if alpha == 1 else cudnn.scale(y, alpha)
+    y, c = g.alike(y, c)
+    return cudnn.add(y, c, alpha=alpha, beta=beta)
+
+
+@operator("Einsum")
+def einsum(g: Builder, *operands: Value, equation: str) -> Value:
+    """From left to right, as batches of matrix products."""
+    terms, result = _subscripts(equation, [each.ndim for each in operands])
+    tensors = [*map(g.narrow if len(operands) > 1 else g.tensor, operands)]
+    y, names = tensors[0], terms[0]
+    for at, (x, own) in enumerate(zip(tensors[1:], terms[1:], strict=True), 2):
+        later = "".join(terms[at:]) + result
+        (y, names), (x, own) = _summed(y, names, own + later), _summed(x, own, names + later)
+        shared = [name for name in names if name in own]
+        batch, inner = ([n for n in shared if (n in later) == kept] for kept in (True, False))
+        rows, columns = ([n for n in each if n not in shared] for each in (names, own))
+        sizes = [
+            *(y.shape[names.index(n)] for n in rows),
+            *(x.shape[own.index(n)] for n in columns),
+        ]
+        y = _matrices(y, names, batch, rows, inner) @ _matrices(x, own, batch, inner, columns)
+        y, names = y.reshape([*y.shape[:-2], *sizes]), "".join(batch + rows + columns)
+    y, names = _summed(y, names, result)
+    return y.permute([*map(names.index, result)])
+
+
+def _subscripts(equation: str, ranks: list[int]) -> tuple[list[str], str]:
+    """With a letter of its own for each axis that an ellipsis stands for."""
+    given, arrow, result = equation.replace(" ", "").partition("->")
+    spare, terms = "".join(sorted({*string.ascii_letters} - {*equation})), []
+    for term, rank in zip(given.split(","), ranks, strict=True):
+        terms.append(term.replace("...", spare[: rank - len(term) + 3][::-1]))
+        if len({*terms[-1]}) != rank or len(terms[-1]) != rank:
+            raise TypeError(f"the subscripts {term!r} for {rank} axes")
+    letters = "".join(terms)
+    if not arrow:
+        result = "..." + "".join(sorted(n for n in letters if given.count(n) == 1))
+    return terms, result.replace("...", "".join(n for n in spare[::-1] if n in letters))
+
+
+def _summed(x: Value, names: str, kept: str) -> tuple[Value, str]:
+    axes = [axis for axis, name in enumerate(names) if name not in kept]
+    return cudnn.reduce(x, "sum", axes) if axes else x, "".join(n for n in names if n in kept)
+
+
+def _matrices(x: Value, names: str, batch: list[str], rows: list[str], columns: list[str]) -> Value:
+    x = x.permute([*map(names.index, batch + rows + columns)])
+    leading, own, rest = np.split(np.array(x.shape, int), np.cumsum([len(batch), len(rows)]))
+    return x.reshape(*leading, math.prod(own), math.prod(rest))

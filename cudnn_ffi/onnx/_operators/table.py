@@ -1,0 +1,61 @@
+"""The table of operators. What one supports is read off the signature of its function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from cudnn_ffi.onnx._node import Node
+
+Host = Annotated[Any, "on the host"]
+"""An input that decides a shape or a plan, so it must be known as a NumPy array."""
+
+Described = Annotated[Any, "described"]
+"""An input of which only the shape and the type are read."""
+
+_NEWEST_OPSET = 29  # whose operators were read
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Operator:
+    """Its function takes the builder, the inputs, and by keyword each attribute that it supports.
+
+    A `Literal` lists an attribute's supported values.
+    """
+
+    def __init__(self, function: Callable[..., Any], most_outputs: float) -> None:
+        self.function, self._most_outputs = function, most_outputs
+        _, *parameters = inspect.signature(function).parameters.values()
+        hints = get_type_hints(function, include_extras=True)
+        self._attributes = {p.name: hints[p.name] for p in parameters if p.kind is p.KEYWORD_ONLY}
+        self._inputs = [hints[p.name] for p in parameters if p.kind is not p.KEYWORD_ONLY]
+        self._is_variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+
+    def inputs_of_kind(self, kind: Any, node: Node) -> list[str]:
+        pairs = zip(node.inputs, self._inputs, strict=False)
+        return [name for name, hint in pairs if name and hint is kind]
+
+    def problems(self, node: Node) -> Iterator[str]:
+        assert node.schema
+        if node.schema.since_version > _NEWEST_OPSET:
+            yield f"its version {node.schema.since_version}"
+        for name, value in node.attributes.items():
+            hint = self._attributes.get(name)
+            if hint is None or (get_origin(hint) is Literal and value not in get_args(hint)):
+                yield f"{name}={value!r}"
+        if not self._is_variadic and len(node.inputs) > len(self._inputs):
+            yield f"the input {node.schema.inputs[len(node.inputs) - 1].name}"
+        if len(node.outputs) > self._most_outputs:
+            yield f"the output {node.schema.outputs[len(node.outputs) - 1].name}"
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(*names: str, outputs: float = 1) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        OPERATORS.update(dict.fromkeys(names, Operator(function, outputs)))
+        return function
+
+    return register

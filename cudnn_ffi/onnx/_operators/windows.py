@@ -1,0 +1,145 @@
+"""Convolutions and pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+import cudnn_ffi as cudnn
+from cudnn_ffi._tensors.dtypes import FLOATS
+from cudnn_ffi.onnx._builder import Builder, Value
+from cudnn_ffi.onnx._operators.table import operator
+
+_AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+_Ints = Sequence[int] | None
+
+
+def _geometry(
+    x: Value, window: Sequence[int], auto_pad: str, pads: _Ints, strides: _Ints, dilations: _Ints
+) -> dict[str, Any]:
+    stride, dilation = (np.array(each or [1] * len(window)) for each in (strides, dilations))
+    padding = np.reshape(pads or [0, 0] * len(window), (2, -1)).T
+    if auto_pad.startswith("SAME"):
+        sizes, spans = np.array(x.shape[2:]), (np.array(window) - 1) * dilation + 1
+        padding = _halves(np.maximum((sizes - 1) // stride * stride + spans - sizes, 0), auto_pad)
+    return {"stride": stride.tolist(), "padding": padding.tolist(), "dilation": dilation.tolist()}
+
+
+def _halves(total: Any, auto_pad: str) -> Any:
+    pairs = np.stack([total // 2, total - total // 2], 1)
+    return pairs if auto_pad == "SAME_UPPER" else pairs[:, ::-1]
+
+
+def _operands(g: Builder, x: Value, w: Value, bias: Value, window: _Ints) -> list[Any]:
+    if window and tuple(window) != w.shape[2:]:
+        raise ValueError(f"kernel_shape={window} for weights of shape {w.shape}")
+    return [g.narrow(each) for each in (x, w, bias) if each is not None]
+
+
+@operator("Conv")
+def conv(
+    g: Builder,
+    x: Value,
+    w: Value,
+    bias: Value = None,
+    *,
+    auto_pad: _AutoPad,
+    group: int,
+    kernel_shape: _Ints = None,
+    pads: _Ints = None,
+    strides: _Ints = None,
+    dilations: _Ints = None,
+) -> Value:
+    geometry = _geometry(x, w.shape[2:], auto_pad, pads, strides, dilations)
+    return cudnn.conv(*_operands(g, x, w, bias, kernel_shape), groups=group, **geometry)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    g: Builder,
+    x: Value,
+    w: Value,
+    bias: Value = None,
+    *,
+    auto_pad: _AutoPad,
+    group: int,
+    kernel_shape: _Ints = None,
+    pads: _Ints = None,
+    strides: _Ints = None,
+    dilations: _Ints = None,
+    output_padding: _Ints = None,
+    output_shape: _Ints = None,
+) -> Value:
+    geometry = _geometry(x, w.shape[2:], "NOTSET", pads, strides, dilations)
+    stride, padding, dilation = map(np.array, geometry.values())
+    sizes, extra = np.array(x.shape[2:]), np.array(output_padding or 0)
+    if output_shape or auto_pad.startswith("SAME"):
+        whole = (sizes - 1) * stride + (np.array(w.shape[2:]) - 1) * dilation + 1 + extra
+        wanted = output_shape[-len(sizes) :] if output_shape else sizes * stride
+        padding = _halves(np.maximum(whole - wanted, 0), auto_pad)
+        extra = extra + np.maximum(wanted - whole, 0)
+    geometry |= {"padding": padding.tolist(), "output_padding": extra.tolist()}
+    return cudnn.conv_transpose(*_operands(g, x, w, bias, kernel_shape), groups=group, **geometry)
+
+
+@operator("MaxPool", outputs=2)
+def max_pool(
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: _AutoPad,
+    ceil_mode: int,
+    storage_order: Literal[0],
+    pads: _Ints = None,
+    strides: _Ints = None,
+    dilations: _Ints = None,
+) -> Value:
+    geometry = _geometry(x, kernel_shape, auto_pad, pads, strides, dilations)
+    numbers, has_indices = (
+        x if x.dtype in FLOATS else g.tensor(x, "float32"),
+        len(g.node.outputs) > 1,
+    )
+    found = cudnn.max_pool(
+        numbers, kernel_shape, ceil_mode=bool(ceil_mode), indices=has_indices, **geometry
+    )
+    if not has_indices:
+        return g.tensor(found, x.dtype)
+    planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+    places = g.arithmetic("add", g.tensor(found.indices, "int64"), planes * math.prod(x.shape[2:]))
+    return [g.tensor(found.y, x.dtype), places]
+
+
+@operator("AveragePool", "LpPool")
+def average_pool(
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: _AutoPad,
+    ceil_mode: int,
+    count_include_pad: int = 1,
+    p: int | None = None,
+    pads: _Ints = None,
+    strides: _Ints = None,
+    dilations: _Ints = None,
+) -> Value:
+    geometry = _geometry(x, kernel_shape, auto_pad, pads, strides, dilations)
+    geometry["count_padding"] = bool(count_include_pad)
+    terms = x if p is None else abs(x.astype("float32")) ** p
+    means = cudnn.avg_pool(terms, kernel_shape, ceil_mode=bool(ceil_mode), **geometry)
+    if ceil_mode and count_include_pad and _overhangs(x, means, kernel_shape, geometry):
+        # ONNX's tests count what such a window lacks, and onnxruntime and PyTorch do not.
+        raise ValueError("ceil_mode=1, where padding counts and a window runs past it")
+    if p is None:
+        return means
+    return g.tensor((means * math.prod(kernel_shape)) ** (1 / p), x.dtype)
+
+
+def _overhangs(x: Value, y: Value, window: Sequence[int], geometry: dict[str, Any]) -> bool:
+    last = (np.array(y.shape[2:]) - 1) * geometry["stride"]
+    last += (np.array(window) - 1) * geometry["dilation"]
+    return bool((last >= np.sum(geometry["padding"], 1) + x.shape[2:]).any())

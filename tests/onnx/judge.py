@@ -1,0 +1,107 @@
+"""ONNX's own node tests: each is right, refused or wrong.
+
+python -m tests.onnx.judge    # rewrites the table in docs/onnx.md
+"""
+
+import collections
+import functools
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+import cudnn_ffi as cudnn
+from cudnn_ffi.onnx import backend
+from tests.graph.interpreter import interpret_graphs
+
+PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"
+VERSION = onnx.__version__.rpartition(".")[0]
+
+
+@functools.cache
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the cases overflow on purpose
+        return load_model_tests(kind="node")
+
+
+def arrays_of(values):
+    return [
+        onnx.numpy_helper.to_array(each) if isinstance(each, onnx.TensorProto) else np.asarray(each)
+        for each in values
+    ]
+
+
+def specs_of(model, arrays):
+    return [
+        each if name in model.host_inputs else cudnn.TensorSpec(each.shape, each.dtype)
+        for name, each in zip(model.inputs, arrays, strict=True)
+    ]
+
+
+def interpreted(model, arrays):
+    """Its results by `tests.graph.interpreter`, which must be in place."""
+    given = dict(zip(model.inputs, arrays, strict=True))
+    plan = model.plan(*specs_of(model, arrays))
+    results = plan(*(each for name, each in given.items() if name not in model.host_inputs))
+    return [results[name].astype(spec.dtype) for name, spec in plan.outputs.items()]
+
+
+def verdict(case, run):
+    """ "right", "refused", or what is wrong. `run` takes a prepared model and its inputs."""
+    try:
+        prepared = backend.prepare(case.model)
+        for inputs, expected in case.data_sets:
+            found = run(prepared, arrays_of(inputs))
+            Runner.assert_similar_outputs(arrays_of(expected), found, case.rtol, case.atol)
+    except cudnn.NotSupportedError:
+        return "refused"
+    except AssertionError as error:
+        return f"{case.name}: {error}"
+    return "right"
+
+
+def _subject(case, by_name):
+    """The operator that a case is about, also if the case has it written out."""
+    return by_name.get(case.name.partition("_expanded")[0], case).model.graph.node[-1].op_type
+
+
+def table(verdicts):
+    """In Markdown, from the verdict of each case."""
+    counts = collections.defaultdict(collections.Counter)
+    by_name = {case.name: case for case in cases()}
+    for case, each in zip(cases(), verdicts, strict=True):
+        counts[_subject(case, by_name)][each] += 1
+    right, refused = verdicts.count("right"), verdicts.count("refused")
+    summary = (
+        f"Of the {len(verdicts):,} cases of onnx {VERSION}, {right:,} are right, "
+        f"{refused:,} refused and {len(verdicts) - right - refused} wrong."
+    )
+    groups = {"All right": [], "Right, of all": [], "All refused": []}
+    for name, own in sorted(counts.items()):
+        title = [*groups][(own["right"] < own.total()) + (not own["right"])]
+        groups[title].append(f"{name} {own['right']}/{own.total()}" if "," in title else name)
+    rows = (f"| {title} | {', '.join(names)} |" for title, names in groups.items())
+    return "\n".join([summary, "", "| Cases | Operators |", "| --- | --- |", *rows])
+
+
+def page(verdicts):
+    before, _, after = re.split(
+        r"(?s)(?<=<!-- cases -->\n\n)(.*?)(?=\n<!-- end -->)", PAGE.read_text()
+    )
+    return f"{before}{table(verdicts)}\n{after}"
+
+
+def interpreted_verdicts():
+    with pytest.MonkeyPatch.context() as patch:
+        interpret_graphs(patch)
+        return [verdict(c, lambda prepared, a: interpreted(prepared.model, a)) for c in cases()]
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(interpreted_verdicts()))
