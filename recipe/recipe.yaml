@@ -29,6 +29,8 @@ requirements:
     - numpy >=1.26
     - packaging >=22
     - platformdirs >=3
+  run_constraints:
+    - onnx >=1.21  # for cudnn_ffi.onnx
 
 tests:
   - python:

@@ -14,10 +14,10 @@ TOLERANCES = {"float32": 2e-4, "float16": 3e-2}
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_each_of_onnxs_cases_that_loads_is_right(shard):
-    for case in judge.cases()[shard::SHARDS]:
-        expected = "right" if judge.backend.is_compatible(case.model) else "refused"
-        assert judge.verdict(case, lambda prepared, arrays: prepared.run(arrays)) == expected
+def test_each_of_onnxs_cases_that_translates_is_right(shard):
+    cases = [c for c in judge.cases()[shard::SHARDS] if judge.is_within(c, cudnn.load().features)]
+    verdicts = [judge.verdict(c, lambda prepared, arrays: prepared.run(arrays)) for c in cases]
+    assert verdicts == judge.interpreted_verdicts(cases) and {*verdicts} <= {"right", "refused"}
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)

@@ -66,6 +66,17 @@ def verdict(case, run):
     return "right"
 
 
+def is_within(case, features):
+    """Whether a library with these features has the types and the calls that a case needs."""
+    graph = case.model.graph
+    types = {each.type.tensor_type.elem_type for each in (*graph.input, *graph.output)}
+    is_recurrent = {"GRU", "LSTM", "RNN"} & {node.op_type for node in graph.node}
+    has_rnn = features.rnn_v7 or features.rnn_v8
+    return (features.bfloat16 or onnx.TensorProto.BFLOAT16 not in types) and (
+        has_rnn or not is_recurrent
+    )
+
+
 def _subject(case, by_name):
     """The operator that a case is about, also if the case has it written out."""
     return by_name.get(case.name.partition("_expanded")[0], case).model.graph.node[-1].op_type
@@ -97,11 +108,11 @@ def page(verdicts):
     return f"{before}{table(verdicts)}\n{after}"
 
 
-def interpreted_verdicts():
+def interpreted_verdicts(chosen):
     with pytest.MonkeyPatch.context() as patch:
         interpret_graphs(patch)
-        return [verdict(c, lambda prepared, a: interpreted(prepared.model, a)) for c in cases()]
+        return [verdict(c, lambda prepared, a: interpreted(prepared.model, a)) for c in chosen]
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(interpreted_verdicts()))
+    PAGE.write_text(page(interpreted_verdicts(cases())))

@@ -42,10 +42,9 @@ def test_written_out_attention_gets_a_flash_engine(h100, tmp_path):
 
 def test_a_sample_of_onnxs_cases_lowers_to_the_calls_of_cudnn_7(gpu):
     library, count = cudnn.load().restricted("7.6.5"), 0
-    for case in judge.cases()[::7]:
-        # cuDNN 9 has dropped cuDNN 7's recurrent calls
-        is_recurrent = {"GRU", "LSTM", "RNN"} & {node.op_type for node in case.model.graph.node}
-        if backend.is_compatible(case.model) and not is_recurrent:
+    sample = [case for case in judge.cases()[::7] if judge.is_within(case, library.features)]
+    for case, verdict in zip(sample, judge.interpreted_verdicts(sample), strict=True):
+        if verdict == "right":
             arrays, expected = map(judge.arrays_of, case.data_sets[0])
             results = backend.run_model(case.model, arrays, library=library)
             assert [(r.shape, r.dtype) for r in results] == [(e.shape, e.dtype) for e in expected]
