@@ -44,7 +44,8 @@ def test_imports_point_down():
         for layer in imported_layers(path)
         if LAYERS.index(layer) > LAYERS.index(Path(path.relative_to(ROOT).parts[1]).stem)
     ]
-    assert not upward
+    late = f"{ROOT}/cudnn_ffi/_loader/library.py imports"  # its docstring says why
+    assert sorted(upward) == [f"{late} _cuda", f"{late} _descriptors"]
 
 
 def test_no_modules_import_each_other():

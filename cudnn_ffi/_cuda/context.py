@@ -34,6 +34,7 @@ class Context:
         self._postponed: list[Callable[[], object]] = []
         self.kernels: dict[Hashable, int] = {}
         self.left_by_threads: list[Any] = []  # the handles and engines of those that ended
+        self.idle_handles: dict[Hashable, list[Any]] = {}  # by library: those that users let go
         # What other libraries' graphs use, each with the way to ask whether they are done with it.
         self.lent: dict[Hashable, tuple[Any, Callable[[], bool]]] = {}
 

@@ -6,6 +6,7 @@ import functools
 import os
 import threading
 from typing import Any
+from weakref import WeakValueDictionary
 
 from cudnn_ffi._cuda.cache import Cache
 from cudnn_ffi._cuda.context import Context, context_probe, current_context
@@ -74,6 +75,7 @@ class Site:
         self.executables: Cache[Any, Any] = inherited[1]
         self.shortcuts: Cache[Any, Any] = Cache(2048)
         self.repeats: Cache[Any, Any] = Cache(2048)
+        self.lent_handles: WeakValueDictionary[tuple[Library, int], Any] = WeakValueDictionary()
         self.allocation_at = allocation_reader()
         self._no_workspace = Memory(context, 0)
         self._workspaces: Cache[int, Memory] = Cache(64)

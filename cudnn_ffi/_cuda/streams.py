@@ -16,7 +16,7 @@ from cudnn_ffi._cuda.driver import ffi
 DEFAULT_STREAM = 0
 _LEGACY_STREAM = 1
 _PER_THREAD_STREAM = 2
-_LOWEST_ADDRESS = 65536
+LOWEST_ADDRESS = 65536
 _NON_BLOCKING = 1
 _DISABLE_TIMING = 2
 
@@ -26,7 +26,7 @@ def stream_handle(stream: Any) -> int:
     handle = getattr(stream, "handle", stream)
     if type(handle) is not int:
         handle = _foreign_handle(stream)
-    if handle < _LOWEST_ADDRESS:
+    if handle < LOWEST_ADDRESS:
         if not DEFAULT_STREAM <= handle <= _PER_THREAD_STREAM:
             raise ValueError(f"stream must be a CUDA stream or its handle, not {handle}")
         if handle == _LEGACY_STREAM:

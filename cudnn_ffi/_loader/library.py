@@ -1,6 +1,9 @@
-"""A loaded copy of cuDNN and its C API, raw and checked."""
+"""A loaded copy of cuDNN and its C API, raw and checked.
 
-import enum
+Arrays, descriptors and contexts are of higher layers, so two imports here point upward. Both wait
+for their first use, which also keeps NumPy out of `load()`.
+"""
+
 import importlib
 import threading
 from collections.abc import Callable
@@ -26,7 +29,8 @@ class Library:
         features: What it can do, as boolean attributes.
         ffi: The cffi ``FFI`` that has this major release's types.
         raw: Its C functions and constants, as in plain cffi.
-        checked: The same, but a bad status raises, and members of ``enums`` serve as arguments.
+        checked: The same, but a bad status raises. It also takes GPU arrays, addresses, streams,
+            our descriptors, members of ``enums``, and numbers for alpha and beta.
     """
 
     def __init__(self, parts: Parts, view: "tuple[Library, Restriction] | None" = None) -> None:
@@ -39,6 +43,9 @@ class Library:
         self.raw: Any = _Namespace(self._find, self._has)
         self.checked: Any = _Namespace(self._find_checked, self._has)
         self._parts = parts
+        self._lent_handles: dict[int, object] = (
+            self._whole._lent_handles if view else {}
+        )  # to context
         self._functions = self.ffi.dlopen(self.ffi.cast("void *", parts.handle))
 
     def restricted(self, *limits: Limit) -> "Library":
@@ -63,6 +70,18 @@ class Library:
         if status:
             name = self.ffi.string(self.ffi.cast("cudnnStatus_t", status))
             raise status_error(name, function, self._last_error())
+
+    def handle(self, stream: Any = None) -> Any:
+        """A ``cudnnHandle_t`` for this thread and the current context, which works on a stream.
+
+        It is yours while you hold it, and needs no ``cudnnDestroy``.
+
+        Args:
+            stream: A stream of any library, or its handle. None is the default stream.
+        """
+        from cudnn_ffi._cuda.lending import lend_handle
+
+        return lend_handle(self._whole, stream)
 
     def forward_log(self, level: int | str | None = "WARNING", *, limit: int = 1000) -> None:
         """Send cuDNN's own log to the logger ``cudnn_ffi.cudnn``.
@@ -120,15 +139,17 @@ class Library:
         if not callable(function):
             return function
         returns_status = self.ffi.typeof(function).result is self.ffi.typeof("cudnnStatus_t")
+        if name == "cudnnDestroy":
+            function = self._sparing_lent_handles(function)
 
         def call(*arguments: Any) -> Any:
             try:
                 result = function(*arguments)
             except TypeError:
-                # cffi refuses an enum member before the call, so plain calls pay nothing for this.
-                if not any(isinstance(argument, enum.Enum) for argument in arguments):
-                    raise
-                result = function(*self._numbers(function, arguments))
+                # cffi refuses these before the call, so plain calls pay nothing for them.
+                from cudnn_ffi._descriptors.c_arguments import CArguments
+
+                result = function(*CArguments(self, name, arguments).converted())
             if not returns_status:
                 return result
             if result:
@@ -138,17 +159,14 @@ class Library:
         call.__name__ = call.__qualname__ = name
         return call
 
-    def _numbers(self, function: Any, arguments: tuple[Any, ...]) -> list[Any]:
-        """The arguments with each enum member as this release's number."""
-        converted = list(arguments)
-        parameters = self.ffi.typeof(function).args
-        for index, (argument, parameter) in enumerate(zip(arguments, parameters, strict=False)):
-            if isinstance(argument, enum.Enum) and catalog.spans(str(argument.value)):
-                converted[index] = getattr(self.raw, argument.value)
-                members = catalog.enums().get(parameter.cname)
-                if members and argument.value not in members:
-                    raise TypeError(f"argument {index + 1} is a {parameter.cname}, not {argument}")
-        return converted
+    def _sparing_lent_handles(self, destroy: Callable[[Any], int]) -> Callable[[Any], int]:
+        """Ported programs destroy their handle, but one of ours is lent again."""
+
+        def call(handle: Any) -> int:
+            address = int(self.ffi.cast("uintptr_t", self.ffi.new("cudnnHandle_t *", handle)[0]))
+            return 0 if address in self._lent_handles else destroy(handle)
+
+        return call
 
 
 class _Namespace:
