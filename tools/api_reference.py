@@ -16,7 +16,7 @@ import cudnn_ffi
 from tools import stub
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
-MODULES = "cudnn_ffi.onnx", "cudnn_ffi.onnx.backend"
+MODULES = "cudnn_ffi.onnx", "cudnn_ffi.onnx.backend", "cudnn_ffi.compat.cupyx"
 INTRODUCTION = """\
 # API reference
 

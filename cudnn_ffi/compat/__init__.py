@@ -1,1 +1,5 @@
-"""Stand-ins for bindings that are no longer maintained."""
+"""Stand-ins for abandoned bindings."""
+
+from . import cupyx
+
+__all__ = ["cupyx"]

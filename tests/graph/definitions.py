@@ -215,6 +215,12 @@ def softmax(p, at):
     return logarithm if p.log else logarithm.exp()
 
 
+def softmax_backward(p, at):
+    if p.log:
+        return at.dy - at.y.exp() * at.dy.sum(p.axis)
+    return at.y * (at.dy - (at.dy * at.y).sum(p.axis))
+
+
 def _slices(ranges):
     return np.ix_(*map(list, ranges))
 
@@ -276,7 +282,8 @@ DEFINITIONS = {
     for each in (
         *(pointwise, fusion, op_tensor, conv, conv_backward_data, conv_backward_weights),
         *(batch_norm, batch_norm_backward, group_norm, norm, matmul, matmul_backward, reduce),
-        *(pool, pool_backward, softmax, pad, cross_entropy, rnn, local_response_norm),
+        *(pool, pool_backward, softmax, softmax_backward, pad, cross_entropy, rnn),
+        local_response_norm,
     )
 } | {
     "activation": _activation,
@@ -301,7 +308,6 @@ DEFINITIONS = {
     "scale": lambda p, at: at.x * at.factor,
     "slice": lambda p, at: _data(at.x)[_slices(p.ranges)],
     "slice_backward": lambda p, at: _pulled(at.dy, (x := _zeros(p.shape))[_slices(p.ranges)], x),
-    "softmax_backward": lambda p, at: at.y * (at.dy - (at.dy * at.y).sum(p.axis)),
     "take": lambda p, at: _data(at.x).take(at.indices, p.axis),
     "unary": _unary,
     "unary_backward": _backward_of(_unary, "x"),
