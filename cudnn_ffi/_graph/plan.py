@@ -98,10 +98,8 @@ class _NetworkPlan(GraphPlan):
 def plan_of(flow: Flow, keywords: Mapping[str, Any]) -> GraphPlan:
     if _is_one_fusion(flow):
         sources = [each for each in flow.sources.items() if each[0] not in flow.constants]
-        request = request_for(
-            Fusion.of(sources, flow.nodes, flow.results), keywords.get("out"), keywords
-        )
-        return GraphPlan(make_plan(request)._executable, None, request)
+        fusion = Fusion.of(sources, flow.nodes, flow.results)
+        return _fusion_plan(request_for(fusion, keywords.get("out"), keywords))
     return network_plan(flow, {n: flow.specs[t] for n, t in flow.results.items()}, keywords)
 
 
@@ -113,6 +111,10 @@ def network_plan(flow: Flow, outputs: Mapping[str, Any], keywords: Mapping[str, 
     once = partial(_preparing_plan, {"library": options.library, "api": options.api})
     constants = Constants(preparing, step.constants, once, options)
     return _NetworkPlan(_request(step, outputs, keywords, fuses=True), constants)
+
+
+def _fusion_plan(request: Request) -> GraphPlan:
+    return GraphPlan(make_plan(request)._executable, None, request)
 
 
 def _is_one_fusion(flow: Flow) -> bool:

@@ -122,8 +122,9 @@ RULED_OUT = {
 
 @pytest.mark.parametrize("fault", RULED_OUT)
 def test_what_is_ruled_out_has_no_fused_engine(h100, fault):
+    assert not RULED_OUT[fault].plan(device=h100).fused
     with pytest.raises(cudnn.NotSupportedError, match=f"passed over for the fault {fault}"):
-        RULED_OUT[fault].plan(device=h100)  # a record leaves out the separate legacy calls
+        RULED_OUT[fault].plan(device=h100, workspace_limit=0)  # no room for separate calls
 
 
 def test_a_row_governs_alternatives_and_entries_from_disk(h100):
@@ -167,9 +168,9 @@ def test_cudnn_is_not_asked_about_a_norm_with_a_gradient(h100, mode):
 
 def test_cudnn_is_not_asked_about_a_convolution_with_a_product(h100):
     case = Case([X, W, half(10, 8)], lambda g, x, w, b: g.conv(x, w) @ b)
-    assert not case.plan(device=h100).fused
-    with pytest.raises(cudnn.NotSupportedError, match="several_cores"):
-        case.plan(device=h100, workspace_limit=0)
+    pieces = case.plan(device=h100)._executable.pieces
+    titles = [piece.executable.request.problem.name for piece in pieces]
+    assert titles == ["conv", "matmul"]
 
 
 def test_an_older_release_has_no_flash_gradient_with_lengths(h100):

@@ -111,8 +111,9 @@ def test_matmul(h100, a, b, copies):
 def test_tf32_is_not_used_unasked(h100):
     case = Case([single(64, 32), single(32, 64)], lambda graph, a, b: abs(a @ b))
     assert engines_of(case.plan(allow_tf32=True, device=h100)) == 1
+    assert not case.plan(device=h100).fused
     with pytest.raises(cudnn.NotSupportedError, match="allow_tf32 is False"):
-        case.plan(device=h100)
+        case.plan(device=h100, workspace_limit=0)  # no room for separate calls
 
 
 def test_float32_products_are_convolutions(h100):
@@ -132,7 +133,7 @@ def test_alternatives_name_other_engines(h100):
 def test_no_engine_prints_the_graph_and_the_reasons(h100):
     case = Case([image(2, 8, 6, 6)], lambda graph, x: graph.reduce(x * 2, "sum", (0, 3)))
     with pytest.raises(cudnn.NotSupportedError) as caught:
-        case.plan(device=h100)
+        case.plan(device=h100, workspace_limit=0)
     for part in ("mul#1 = mul(x0, 2.0)", "y = sum#2", "- engine 1: ", "isColumnReduction"):
         assert part in str(caught.value)
 

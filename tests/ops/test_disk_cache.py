@@ -12,7 +12,7 @@ import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
 from cudnn_ffi._calling import operation
 from cudnn_ffi._cli import main
-from cudnn_ffi._graph import graph as graphs
+from cudnn_ffi._graph import plan as graphs
 from cudnn_ffi._planning import disk_cache, keys
 from cudnn_ffi._planning.executable import Choice
 from cudnn_ffi._planning.problem import Request
@@ -128,8 +128,8 @@ def test_a_verdict_holds_for_its_own_choice_and_rules():
 @pytest.fixture
 def requests(monkeypatch, library_9_19):
     """By name: one for each snapshot's case and each graph, and their gradients. All are tuned."""
-    for module in (graphs, operation):
-        monkeypatch.setattr(module, "make_plan", lambda request, *_: request)
+    monkeypatch.setattr(operation, "make_plan", lambda request, *_: request)
+    monkeypatch.setattr(graphs, "_fusion_plan", lambda request: request)
     found = {}
     for name, (planned, arguments) in (CASES | {n: (c, {}) for n, c in GRAPHS.items()}).items():
         request = found[name] = planned.plan(**arguments, tune=True)
