@@ -12,9 +12,11 @@ import cudnn_ffi as cudnn
 from cudnn_ffi._calling import operation as operations
 from cudnn_ffi._cli import doctor, main
 from cudnn_ffi._graph import plan as graphs
+from cudnn_ffi._ops.attention.fused import _LIFT
 from cudnn_ffi._planning import trial
 from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.reserve import RESERVE
+from cudnn_ffi._tensors.dtypes import decode, encode
 from cudnn_ffi._verify import running, session
 from cudnn_ffi._verify.case import Call, Case
 from cudnn_ffi._verify.families import (
@@ -136,6 +138,26 @@ def test_one_wrong_element_among_many_is_seen(harm):
     rounded[3, 7] = harm(rounded[3, 7])
     assert "1 of 2000 elements of y are wrong: y[3, 7]" in running.judge(call, "y", rounded)
     assert trial._count_differences(rounded, expected, 1e-2) == 1
+
+
+@pytest.mark.parametrize(("reach", "passes"), [(0, True), (1, False)])
+def test_a_trial_tells_fp8_rounding_from_a_wrong_causal_mask(dry_run, reach, passes):
+    dtype, shape = "float8_e4m3fn", (1, 1, 2048, 128)
+    request = cudnn.attention.plan(*[cudnn.TensorSpec(shape, dtype)] * 3, causal=True)
+    judge = trial.Trial(request, None)
+    q, k, v = (np.resize(decode(judge._noise[name], dtype), shape[2:]) for name in "qkv")
+
+    def rounded(values):
+        return decode(encode(values, dtype), dtype)
+
+    def attended(reach, rounding):
+        scores = np.where(np.tri(len(q), k=reach), q @ k.T, -np.inf)
+        weights = _LIFT * np.exp(scores - scores.max(1, keepdims=True))
+        return rounded(rounding(weights) @ v / weights.sum(1, keepdims=True))
+
+    flash, plainest = attended(reach, rounded), attended(0, np.asarray)
+    wrong = trial._count_differences(flash, plainest, judge._tolerance)
+    assert (wrong <= trial._OUTLIERS * flash.size) == passes
 
 
 def serve_or_die(connection):

@@ -18,6 +18,10 @@ from cudnn_ffi._tensors.variables import Scalar, Values, Variable
 
 Counts = TensorSpec | Variable  # int32 on the GPU, or a tuple from the host
 
+# A trial judges by the size of all results. Rows that average many values are small, and beside
+# them FP8's rounding in rows with few keys would look like a fault. Sharp scores give all rows few.
+_FP8_SHARPNESS = 4
+
 
 class Sizes(NamedTuple):
     """Those of the padded batch, which packed or paged arrays stand for."""
@@ -113,4 +117,5 @@ class Settings(_Later, Problem):
         if name == "mask":  # with rows that see nothing, if there is room for others
             return np.where(np.arange(normal.size) < min(keys, normal.size // 2), -1, normal)
         spread = self.typical_values().get("scale", 1) * math.sqrt(self.q.shape[-1])
-        return normal / spread if name == "q" else normal
+        sharpness = _FP8_SHARPNESS if self.q.dtype in FP8 else 1
+        return normal * sharpness / spread if name == "q" else normal
