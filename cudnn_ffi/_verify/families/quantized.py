@@ -122,7 +122,9 @@ def attention(case: Case) -> None:
     at |= {name: _stored(case, at[name].shape, dtype) for name in "qkv"}
     at |= {"scale": at["scale"] / _SPREAD**2, "causal": case.chance(0.5)}
     y, case.dtype = attentions.defined(at)[0] * 2, dtype
-    case.check(cudnn.attention, at | {"v_scale": 2.0}, {"y": y}, sizes={"y": _SPREAD})
+    # The pattern rounds each weight to FP8, and those errors do not cancel where the terms do.
+    terms = attentions.defined(at | {"v": Tensor(abs(at["v"].data))})[0].data * 2
+    case.check(cudnn.attention, at | {"v_scale": 2.0}, {"y": y}, sizes={"y": terms})
 
 
 def experts(case: Case) -> None:
