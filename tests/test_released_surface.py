@@ -4,6 +4,7 @@ To note the surface of a new release: python -m tests.test_released_surface VERS
 """
 
 import contextlib
+import importlib
 import inspect
 import io
 import re
@@ -18,6 +19,7 @@ from cudnn_ffi._cli import main
 from cudnn_ffi._loader import catalog
 from cudnn_ffi._loader.features import FEATURES
 from cudnn_ffi._planning.options import Keywords
+from tools.api_reference import MODULES
 
 DATA = Path(__file__).parent / "data"
 
@@ -57,9 +59,15 @@ def help_of(*command):
     return text.getvalue()
 
 
+def exports():
+    yield from ((name, getattr(cudnn, name)) for name in cudnn.__all__)
+    for module in map(importlib.import_module, MODULES):
+        prefix = module.__name__.removeprefix("cudnn_ffi.")
+        yield from ((f"{prefix}.{name}", getattr(module, name)) for name in module.__all__)
+
+
 def surface():
-    for name in cudnn.__all__:
-        value = getattr(cudnn, name)
+    for name, value in exports():
         yield name
         yield from parameters(name, value)
         if inspect.isclass(value):
