@@ -45,6 +45,7 @@ tests:
           - cudnn
       script:
         - cudnn-ffi doctor
+        - cudnn-ffi check
 
 about:
   summary: NVIDIA cuDNN 7, 8 and 9 from Python, through one API with feature flags

@@ -39,7 +39,8 @@ def check(prefix: Path, release: str) -> None:
     found = f"{info['version']}."
     if not (found.startswith(f"{release}.") and Path(info["path"]).is_relative_to(prefix)):
         sys.exit(f"Beside cudnn {release}, the package loaded {info['version']} at {info['path']}")
-    subprocess.run([command, "doctor"], env=env, check=True)
+    for name in ("doctor", "check"):
+        subprocess.run([command, name], env=env, check=True)
     print(f"cudnn={release}: cudnn-ffi info reports {info['version']}", flush=True)
 
 
