@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import platformdirs
+from filelock import FileLock
 
 CACHE = os.environ.get("CUDNN_FFI_TEST_CACHE") or platformdirs.user_cache_path("cudnn_ffi-tests")
 EXPORTERS = "torchscript", "dynamo"
@@ -35,9 +36,9 @@ def inputs_of(name: str, batch: int) -> dict[str, np.ndarray]:
 
 def path_of(name: str, exporter: str) -> Path:
     folder = Path(CACHE, "onnx", f"{name}-{exporter}")
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        if not folder.exists():
             made = Path(scratch, "onnx")
             if name == "minilm":
                 from huggingface_hub import hf_hub_download
