@@ -432,6 +432,9 @@ FAULTS = {
         before=(9, 25, 1),
         gpus=(100, 119),
     ),
+    "attention_one_query_alibi": Fault(
+        "Attention with one query and `alibi`", _SEPARATE, "Wrong values on 9.19"
+    ),
     "attention_absent_query": Fault(
         "Attention with one query and `q_lengths`",
         _SEPARATE,

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import cudnn_ffi as cudnn
-from cudnn_ffi._cuda import driver
-from cudnn_ffi._planning import search, tuning
+from cudnn_ffi._cuda.guarded import Guarded
+from cudnn_ffi._planning import progress, search
 from tests.gpu.support import afresh, assert_close
 from tests.gpu.test_arrays import W, X, Y, upload
 
@@ -52,13 +52,13 @@ def test_a_damaged_entry_is_rebuilt(damage, plan_cache):
 
 @pytest.mark.needs("ctc_loss_v8")
 def test_tuning_runs_on_sequences_of_full_length(monkeypatch):
-    written, call = [], driver.call
+    written, fill = [], Guarded.fill
 
-    def spy(function, *arguments):
-        written.extend(arguments[1:2] if function == "cuMemsetD32Async" else ())
-        call(function, *arguments)
+    def spy(memory, values):
+        written.extend(values.tolist() if values.dtype == "int32" else ())
+        fill(memory, values)
 
-    monkeypatch.setattr(driver, "call", spy)
+    monkeypatch.setattr(Guarded, "fill", spy)
     x, lengths = cudnn.TensorSpec((37, 2, 5), "float32"), cudnn.TensorSpec(2, "int32")
     cudnn.ctc_loss.plan(x, cudnn.TensorSpec(12, "int32"), lengths, lengths, tune=True)
     assert set(written) == {1, 6, 37}
@@ -71,7 +71,7 @@ def test_a_cache_that_cannot_be_written_is_no_error(plan_cache):
 
 @pytest.mark.parametrize("is_terminal", [False, True])
 def test_progress_is_shown_on_a_terminal_only(is_terminal, monkeypatch):
-    monkeypatch.setattr(tuning, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
     screen.isatty = lambda: is_terminal
     tune_afresh()

@@ -42,6 +42,7 @@ def avoid_faults(problem: Settings, program: Program, is_gradient: bool) -> None
         "attention_stray_rows": is_gradient and has_lengths,
         "attention_one_causal_query": is_causal and queries == 1,
         "attention_one_query": queries == 1,
+        "attention_one_query_alibi": queries == 1 and problem.alibi,
         "attention_absent_query": queries == 1 and (problem.q_lengths or problem.q_offsets),
         "attention_one_key": keys == 1 or max(batch, heads) > MOST_ROWS,
         "attention_unequal_heads": is_gradient
