@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Protocol
@@ -75,12 +75,6 @@ class Description:
         self.nodes: list[Node] = []
         self.multiplies_float32 = False  # which tensor cores would round to TF32
         self.geometry: Geometry | None = None  # of its convolution
-        self.fixed_sizes: Shape = ()  # if lengths may change from call to call, all sizes but those
-
-    def topology(self) -> Hashable:
-        """The nodes and types, without the shapes."""
-        tensors = ((each.spec.dtype, each.spec.ndim, bool(each.place)) for each in self.values)
-        return *map(str, self.nodes), *tensors
 
     def has(self, kind: str) -> bool:
         return any(node.kind == f"operation_{kind}" for node in self.nodes)

@@ -70,17 +70,14 @@ def _inspect(configuration: BackendDescriptor) -> Configuration:
 
 
 def build(
-    configuration: Configuration,
-    target: Target,
-    reasons: list[str],
-    kernels: BackendDescriptor | None = None,
+    configuration: Configuration, target: Target, reasons: list[str]
 ) -> BackendDescriptor | None:
     """The execution plan, or None if the engine turns out not to support the graph.
 
     For a recorded device, code that compiles need not load: the configuration then stands in.
     """
     try:
-        return _execution_plan(target, engine_config=configuration.descriptor, kernel_cache=kernels)
+        return _execution_plan(target, engine_config=configuration.descriptor)
     except AllocFailedError:
         raise
     except StatusError as error:

@@ -83,7 +83,7 @@ FAULTS = {
     "undocumented_fusion": Fault(
         "A fusion outside NVIDIA's documented support surface: operands with gaps, channels first, "
         "broadcast like a time embedding, along a batch of matrices with no product, or beside a "
-        "norm or pooling; a reduction after pooling",
+        "norm or pooling; a broadcast condition; a reduction after pooling",
         "Operands are copied or broadcast first; else separate calls",
         "Wrong values and dead contexts on 9.14, 9.19 and 9.29",
         rules_out=lambda offer: offer.is_compiled and surface.objection(offer.graph),
@@ -173,6 +173,23 @@ FAULTS = {
         "Building the plan for those nodes ends the process on 8.7.0",
         before=(8, 9, 7),
         rules_out=_selects_a_constant,
+    ),
+    "slow_depthwise": Fault(
+        "A depthwise convolution with a bias, a residual or an activation",
+        "Separate calls, unless `tune=True` finds otherwise",
+        "The depthwise kernels fuse nothing on 9.19 and 9.29, and the general one is far slower",
+    ),
+    "integer_sums": Fault(
+        "A convolution of int8 into int32",
+        _PASSED_OVER,
+        "Engine 0 gives wrong values with groups on 9.19 and 9.29",
+        rules_out=engines(_FORWARD, 0, where=lambda offer: _has(offer, "int32")),
+    ),
+    "kernel_cache": Fault(
+        "A kernel from cuDNN's kernel cache, for other lengths than it was compiled for",
+        "The cache is not used: changing lengths are padded",
+        "On 9.19 attention keeps the first lengths, and writes past its result. On 9.10.2 a "
+        "product of one row is reused for seven",
     ),
     "several_cores": Fault(
         "A graph with more than one convolution, product, pooling or norm",
@@ -532,6 +549,12 @@ FAULTS = {
         _SEPARATE,
         "Reported: cudnn-frontend's dln.h always gives one there",
         before=(8, 9, 6),
+    ),
+    "norm_residual": Fault(
+        "Layer or RMS norm with a residual",
+        "It is added first",
+        "The engine is built on 8.9.7, but refuses to run",
+        before=(9,),
     ),
     "one_pass_variance": Fault(
         "Layer norm of float32 rows whose mean is large beside their deviation",

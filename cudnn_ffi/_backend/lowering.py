@@ -9,7 +9,7 @@ from cudnn_ffi._backend.target import Target
 from cudnn_ffi._descriptors.base import require_dtype
 
 
-def lower(description: Description, target: Target, is_dynamic: bool = False) -> BackendDescriptor:
+def lower(description: Description, target: Target) -> BackendDescriptor:
     library = target.library
     for dtype in {value.spec.dtype for value in description.values}:
         require_dtype(library, dtype)
@@ -37,10 +37,4 @@ def lower(description: Description, target: Target, is_dynamic: bool = False) ->
         return item
 
     operations = [lowered(node) for node in description.nodes]
-    return finalized(
-        library,
-        "operationgraph",
-        ops=operations,
-        handle=target.handle_pointer,
-        is_dynamic_shape_enabled=is_dynamic or None,
-    )
+    return finalized(library, "operationgraph", ops=operations, handle=target.handle_pointer)

@@ -119,6 +119,8 @@ def _misfit(node: Node, written: set[Value], narrow: bool) -> str | None:
         return None if result.spec.shape in allowed else f"{first} is reduced along odd axes"
     if full != result.spec.shape:
         return f"{first} is broadcast as the first operand of {result}"
+    if isinstance(test := node.attributes.get("tdesc"), Value) and test.spec.shape != full:
+        return f"the condition {test} is broadcast"
     for value in others:
         # Of what is computed on the way, only channels were seen to be broadcast well.
         is_channels = len(full) > 3 and value.spec.size == value.spec.shape[1] == full[1]

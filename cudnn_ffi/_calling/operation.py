@@ -12,7 +12,7 @@ from cudnn_ffi._calling.dispatch import Launcher, name_outputs
 from cudnn_ffi._calling.plan import Plan, make_plan
 from cudnn_ffi._cuda.arrays import kind_of, spec_of, with_kinds
 from cudnn_ffi._cuda.site import Site
-from cudnn_ffi._planning import planner
+from cudnn_ffi._planning import buckets
 from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.options import Keywords, Options
 from cudnn_ffi._planning.problem import Problem, Request, check_spec
@@ -130,7 +130,7 @@ class Operation(Launcher):
     def _executable_at(self, site: Site, request: Request) -> Executable:
         if request.options.device:
             raise ValueError(f"device= is for {self._name}.plan(): a call runs on the current GPU")
-        return planner.executable_at(site, request)
+        return buckets.executable_for_call(site, request)
 
 
 def _parts(hint: Any) -> list[Any]:

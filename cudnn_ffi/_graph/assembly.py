@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,14 +12,13 @@ from cudnn_ffi._graph.arena import offsets_in_arena
 from cudnn_ffi._graph.buffers import Buffers, Task
 from cudnn_ffi._graph.flow import Flow
 from cudnn_ffi._graph.schedule import Scheduler
-from cudnn_ffi._planning.calls import Call, Launch
 from cudnn_ffi._planning.executable import Executable
 from cudnn_ffi._planning.many import Planner
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.reserve import RESERVE, UNSIZED_RESERVE
 from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.variables import Late, Values
-from cudnn_ffi._tensors.view import SCRATCH, STREAM, WORKSPACE, Addresses, View
+from cudnn_ffi._tensors.view import SCRATCH, View
 
 
 class Piece(NamedTuple):
@@ -28,23 +27,10 @@ class Piece(NamedTuple):
     places: Mapping[str, View]  # in the graph's arrays and in buffers, not yet in the arena
 
 
-class _Borrowed(Call):
-    """A call of a piece's own executable, on the memory and the values of the graph."""
-
-    def __init__(
-        self, call: Call, places: Mapping[str, View], values: Mapping[str, Late], literals: Values
-    ) -> None:
-        self.name = call.name
-        self._call, self._places, self._values, self._literals = call, places, values, literals
-
-    def bind(self, addresses: Addresses) -> Launch:
-        own = {name: view.address(addresses) for name, view in self._places.items()}
-        launch, call, slots, kept = self._call.bind(own | {STREAM: addresses[STREAM]})
-        return launch, call, [(*slot[:2], partial(self._read, slot[2])) for slot in slots], kept
-
-    def _read(self, read: Callable[[Values], Any], values: Values) -> Any:
-        known: Any = ChainMap(values, self._literals)
-        return read({name: each.read(known) for name, each in self._values.items()})
+def _translated(own: Mapping[str, Late], literals: Values, values: Values) -> Values:
+    """Those of a piece, from those of the graph."""
+    known: Any = ChainMap(values, literals)
+    return {name: each.read(known) for name, each in own.items()}
 
 
 def assemble(program: Program, flow: Flow, api: str, keeps_wide: bool = False) -> list[Piece]:
@@ -66,12 +52,9 @@ def assemble(program: Program, flow: Flow, api: str, keeps_wide: bool = False) -
     for index, (task, (_, executable, places)) in enumerate(
         zip(buffers.tasks, pieces, strict=True)
     ):
-        scratch = View(UNSIZED_RESERVE, f"<for {index}>")
-        workspace = replace(scratch, offset=executable.program.scratch_size)
-        views = {
-            n: placed(v) for n, v in {**places, SCRATCH: scratch, WORKSPACE: workspace}.items()
-        }
-        program.add(*(_Borrowed(call, views, task.values, literals) for call in executable.calls))
+        views = {name: placed(view) for name, view in places.items()}
+        scratch = placed(View(UNSIZED_RESERVE, f"<for {index}>"))
+        program.add(*executable.lent(views, scratch, partial(_translated, task.values, literals)))
     return pieces
 
 

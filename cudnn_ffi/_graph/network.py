@@ -82,7 +82,7 @@ class Assembly(Executable):
             flow = partitioned(flow, options.tune)
         self.flow = flow
         self.pieces: list[Piece] = assemble(program, flow, request.routes()[route].api)
-        super().__init__(request, route, program, [next(step.calls([])) for step in program.steps])
+        super().__init__(request, route, program, program.first_calls())
         if options.workspace_limit is not None and self.workspace_size > options.workspace_limit:
             unsupported(
                 f"the graph needs {self.workspace_size} bytes, over "

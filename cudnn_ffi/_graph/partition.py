@@ -10,6 +10,7 @@ from cudnn_ffi._graph.fusion import Fusion
 from cudnn_ffi._graph.node import Node, Source, host_numbers
 from cudnn_ffi._graph.term import ELEMENTWISE, PRODUCTS
 from cudnn_ffi._ops.pointwise.functions import Pointwise
+from cudnn_ffi._planning.problem import LARGE
 from cudnn_ffi._tensors.variables import MISSING, Rule
 
 _MOST_LINKS = 24
@@ -35,7 +36,7 @@ def partitioned(flow: Flow, tunes: bool) -> Flow:
     origins = dict(flow.origins)
     for group in _groups(flow, tunes):
         members = [nodes[index] for index in sorted(group.members)]
-        if len(members) > 1 and (tunes or sum(map(_passes, members)) >= _PASSES_WORTH_COMPILING):
+        if len(members) > 1 and (tunes or _repays_compiling(flow, members)):
             fusion = nodes[last := max(group.members)] = _fused(flow, members, {*numbers})
             origins[fusion.name] = origins[members[0].name]
             for index in set(group.members) - {last}:
@@ -71,6 +72,13 @@ def _groups(flow: Flow, takes_products: bool) -> list[_Group]:
 def _fits(flow: Flow, node: Node) -> bool:
     ((_, result),) = node.results
     return result.size > 1 and result.dtype != "float64" and flow.can_move(node)
+
+
+def _repays_compiling(flow: Flow, members: list[Node]) -> bool:
+    """On a large tensor one saved pass does, but not for an update: a fusion's must be copied."""
+    ((tensor, result),) = members[-1].results
+    is_large = result.size >= LARGE and tensor not in flow.updates.values()
+    return is_large or sum(map(_passes, members)) >= _PASSES_WORTH_COMPILING
 
 
 def _passes(node: Node) -> int:

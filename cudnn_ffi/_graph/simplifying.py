@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from cudnn_ffi._descriptors.geometry import Geometry
 from cudnn_ffi._graph.flow import Flow
 from cudnn_ffi._graph.gradients import differentiated_by
 from cudnn_ffi._graph.node import Node
 from cudnn_ffi._graph.rewriter import Rewriter
 from cudnn_ffi._graph.tensor import GraphTensor
-from cudnn_ffi._ops.convolution.problems import Conv
+from cudnn_ffi._ops.convolution.problems import Conv, Layer
 from cudnn_ffi._ops.normalization.batch.forward import BatchNorm
 from cudnn_ffi._ops.normalization.batch.operations import batch_norm
 from cudnn_ffi._ops.pointwise.activations import Activation, activation, activation_backward
@@ -28,10 +29,11 @@ from cudnn_ffi._tensors.spec import TensorSpec
 _Pass = Callable[[Rewriter, Node], "GraphTensor | None"]
 _ACTIVATIONS: dict[str, Any] = {name: name for name in (*ACTIVATIONS, "softplus")}
 _ACTIVATIONS["gelu_approx_tanh"] = "gelu_tanh"
+_FEW_CHANNELS, _LEAST_PATCH = 4, 16
 
 
 def simplified(flow: Flow) -> Flow:
-    for step in (_as_operation, _folded, _with_factors):
+    for step in (_as_operation, _folded, _with_bias_apart, _in_patches, _with_factors):
         flow = _rewritten(flow, step)
     return _with_epilogues(flow)
 
@@ -111,6 +113,41 @@ def _folded(new: Rewriter, node: Node) -> Any:
     own |= {"residual": at["residual"]} if norm.residual else {}
     layer = dataclasses.replace(layer, activation=norm.activation)
     return new.add(conv.replace(layer=layer, **{n: t._spec for n, t in own.items()}), own)[0]
+
+
+def _with_bias_apart(new: Rewriter, node: Node) -> Any:
+    """A depthwise kernel takes no bias, which can then share a pass with what follows."""
+    conv, at = node.problem, new.operands(node)
+    if not (isinstance(conv, Conv) and conv.is_depthwise and conv.bias):
+        return None
+    if conv.residual or conv.layer.activation:
+        return None
+    bias = at.pop("bias").reshape(-1, *[1] * (conv.x.ndim - 2))
+    return add(new.add(conv.replace(bias=None), at)[0], bias)
+
+
+def _in_patches(new: Rewriter, node: Node) -> Any:
+    """Patches of few channels that do not overlap, as pixels of many, which suit tensor cores."""
+    conv, at = node.problem, new.operands(node)
+    if not isinstance(conv, Conv) or conv.x.ndim != 4:
+        return None
+    _, channels, height, width = conv.w.shape
+    tiling = Layer(Geometry((height, width), (0, 0), (0, 0), (1, 1), 1), False, None)
+    is_tiled = conv.x.shape[2:] == (conv.y_shape[2] * height, conv.y_shape[3] * width)
+    if not is_tiled or dataclasses.replace(conv.layer, activation=None) != tiling:
+        return None
+    if channels > _FEW_CHANNELS or height * width < _LEAST_PATCH or conv.is_empty():
+        return None
+    order = (3, 5, 1) if conv.x.layout == "NHWC" else (1, 3, 5)  # which copies the longest runs
+    for name in "xw":
+        count, _, rows, columns = at[name].shape
+        cut = at[name].reshape(count, channels, rows // height, height, columns // width, width)
+        pixels = cut.permute(0, 2, 4, *order).reshape(count, *cut.shape[2::2], -1)
+        at[name] = pixels.permute(0, 3, 1, 2)
+    layer = dataclasses.replace(
+        conv.layer, geometry=dataclasses.replace(tiling.geometry, stride=(1, 1))
+    )
+    return new.add(conv.replace(layer=layer, x=at["x"]._spec, w=at["w"]._spec), at)[0]
 
 
 def _with_factors(new: Rewriter, node: Node) -> Any:

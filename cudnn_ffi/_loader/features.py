@@ -68,13 +68,6 @@ class Features:
     device_properties = Feature(
         "Planning with no GPU", "CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR", within="graph_api"
     )
-    kernel_cache = Feature(
-        "Kernels that serve many lengths",
-        "CUDNN_BACKEND_KERNEL_CACHE_DESCRIPTOR",
-        since=(9, 5),
-        nvrtc=True,
-        within="runtime_fusion",
-    )
     matmul = Feature(
         "Engines for matrix products",
         "CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -170,10 +170,6 @@ class DriverCall(_Function):
 
 
 class GraphCall(Call):
-    proven: set[str] | None = (
-        None  # if it shares its kernel: the engines that passed with any length
-    )
-
     def __init__(
         self,
         target: Target,
@@ -239,7 +235,25 @@ class GraphCall(Call):
         self._target.library.check(status, function="cudnnBackendExecute")
 
     def export(self) -> str:
-        if self._target.library.features.plan_json and self.proven is None:
+        if self._target.library.features.plan_json:
             with contextlib.suppress(StatusError):  # then its name must do
                 return engines.to_json(self._plan)
         return ""
+
+
+class LentCall(Call):
+    """A call of another executable, on other memory and with values that `translate` gives."""
+
+    def __init__(
+        self, call: Call, places: Mapping[str, View], translate: Callable[[Values], Values]
+    ) -> None:
+        self.name = call.name
+        self._call, self._places, self._translate = call, places, translate
+
+    def bind(self, addresses: Addresses) -> Launch:
+        own = {name: view.address(addresses) for name, view in self._places.items()}
+        launch, call, slots, kept = self._call.bind(own | {STREAM: addresses[STREAM]})
+        return launch, call, [(*slot[:2], partial(self._read, slot[2])) for slot in slots], kept
+
+    def _read(self, read: Callable[[Values], Any], values: Values) -> Any:
+        return read(self._translate(values))

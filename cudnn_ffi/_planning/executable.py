@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cudnn_ffi._cuda.memory import Region
 from cudnn_ffi._cuda.site import Handle
-from cudnn_ffi._planning.calls import Call, GraphCall, Launch
+from cudnn_ffi._planning.calls import Call, GraphCall, Launch, LentCall
 from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.steps import Saved
 from cudnn_ffi._tensors.variables import Values
-from cudnn_ffi._tensors.view import SCRATCH, STREAM, WORKSPACE, Addresses
+from cudnn_ffi._tensors.view import SCRATCH, STREAM, WORKSPACE, Addresses, View
 
 _MOST_NAMES = 16
 
@@ -47,6 +48,14 @@ class Executable:
         self.varied = varied  # the index of the step by which it differs from its rivals
         largest = max((call.workspace_size for call in calls), default=0)
         self.workspace_size = program.scratch_size + largest
+
+    def lent(
+        self, places: Mapping[str, View], scratch: View, translate: Callable[[Values], Values]
+    ) -> list[Call]:
+        """Its calls, for a larger program. `scratch` must have room for its `workspace_size`."""
+        workspace = replace(scratch, offset=scratch.offset + self.program.scratch_size)
+        views = {**places, SCRATCH: scratch, WORKSPACE: workspace}
+        return [LentCall(call, views, translate) for call in self.calls]
 
     def choice(self, *, exported: bool = False) -> Choice:
         """If `exported`, it includes what spares the search and the compiler."""

@@ -17,7 +17,7 @@ from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.variables import MISSING, Values, Variable
 from cudnn_ffi._tensors.view import View
 
-_LARGE = 1 << 20
+LARGE = 1 << 20  # elements
 
 
 class Route(NamedTuple):
@@ -78,7 +78,7 @@ def compiled_when_large(
     """Compiling takes a second for each shape, which only large arrays repay."""
     routes = [Route("legacy", plain, fused=False, plain=True)]
     if spec.dtype != "float64":
-        routes.insert(spec.size < _LARGE, Route("graph", compiled, fused=False))
+        routes.insert(spec.size < LARGE, Route("graph", compiled, fused=False))
     return routes
 
 
@@ -181,6 +181,10 @@ class Problem:
         if not self.accumulates():
             for name in self.outputs():
                 program.fill(program[name], 0)
+
+    def lengthened(self, longer: Callable[[int], int]) -> Problem | None:
+        """With `longer` lengths, where inputs that end in zeros give results that begin alike."""
+        return None
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
         """The problem that has the gradient of input `wrt` among its outputs."""

@@ -188,6 +188,9 @@ class Program:
         """The indices of the steps that several calls may do."""
         return [index for index, step in enumerate(self.steps) if step.has_choice]
 
+    def first_calls(self) -> list[Call]:
+        return [next(step.calls([])) for step in self.steps]
+
     def choose(self, candidates: Callable[[], Iterable[Call]]) -> None:
         """Add a step that any of `candidates`, best first, can do."""
         self.steps.append(Step(candidates))

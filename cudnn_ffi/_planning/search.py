@@ -19,7 +19,7 @@ from cudnn_ffi._loader import (
     StatusError,
 )
 from cudnn_ffi._planning.bench import Bench
-from cudnn_ffi._planning.calls import Call, GraphCall
+from cudnn_ffi._planning.calls import Call
 from cudnn_ffi._planning.executable import Choice, Executable
 from cudnn_ffi._planning.options import Options
 from cudnn_ffi._planning.problem import Request
@@ -76,9 +76,6 @@ class Search:
         """Give the engine its trial. Where none can run, the table of faults has decided."""
         if executable.is_plain and (executable.api == "graph" or not executable.is_compiled):
             executable.is_proven = True  # there is no plainer road
-        graphs = [call for call in executable.calls if isinstance(call, GraphCall)]
-        if graphs and all(call.name in (call.proven or ()) for call in graphs):
-            executable.is_proven = True
         handle = self.target.handle  # A trial waits for the GPU, which would break a capture.
         if executable.is_proven or handle is None or handle.context.is_capturing:
             return True
@@ -89,9 +86,6 @@ class Search:
         self.has_tried = True
         if objection:
             self._drop(executable, objection)
-        for call in () if objection else graphs:
-            if call.proven is not None:
-                call.proven.add(call.name)
         executable.is_proven = not objection
         return executable.is_proven
 

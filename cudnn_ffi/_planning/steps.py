@@ -14,7 +14,6 @@ from cudnn_ffi._backend.lowering import lower
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._loader import NotSupportedError, StatusError
 from cudnn_ffi._planning.calls import Call, GraphCall
-from cudnn_ffi._planning.lineage import Lineage, lineage_of
 from cudnn_ffi._planning.options import Options
 
 
@@ -65,7 +64,6 @@ class GraphStep(Step):
         self._target = target
         self._description = description
         self.fingerprint = hashlib.sha256(str(description).encode()).hexdigest()
-        self._lineage = None if options.tune else lineage_of(target, description, self.fingerprint)
         self._banned = {"DOWN_CONVERT_INPUTS": "it computes in a narrower type"}
         if description.multiplies_float32 and not options.allow_tf32:
             self._banned["TENSOR_CORE"] = "it rounds float32 to TF32, and allow_tf32 is False"
@@ -75,29 +73,10 @@ class GraphStep(Step):
             self._banned["RUNTIME_COMPILATION"] = "it needs the feature runtime_fusion"
 
     def calls(self, reasons: list[str], wanted: Wanted = bool) -> Iterator[Call]:
-        seen = set()
-        for call in self._sharing_kernels(self._lineage, reasons, wanted) if self._lineage else ():
-            seen.add(call.name)
-            yield call
         graph = lower(self._description, self._target)
-        for offer, configuration in self._offers(
-            graph, reasons, lambda n: n not in seen and wanted(n)
-        ):
+        for offer, configuration in self._offers(graph, reasons, wanted):
             if plan := engines.build(configuration, self._target, reasons):
                 yield self._call(configuration.name, plan, offer.is_compiled)
-
-    def _sharing_kernels(
-        self, lineage: Lineage, reasons: list[str], wanted: Wanted
-    ) -> Iterator[Call]:
-        """Only while cuDNN's best engines are compiled ones: the others cost nothing anyway."""
-        graph = lower(self._description, self._target, is_dynamic=True)
-        for offer, configuration in self._offers(graph, reasons, wanted):
-            if not offer.is_compiled:
-                return
-            if plan := engines.build(configuration, self._target, reasons, lineage.kernels(graph)):
-                call = self._call(configuration.name, plan, is_compiled=True)
-                call.proven = lineage.proven
-                yield call
 
     def restore(self, saved: Saved, is_proven: bool) -> Call:
         if not saved.data or saved.fingerprint != self.fingerprint:

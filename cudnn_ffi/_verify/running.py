@@ -14,6 +14,7 @@ from cudnn_ffi._cuda import driver
 from cudnn_ffi._cuda.guarded import POISON, Guarded
 from cudnn_ffi._cuda.site import current_site
 from cudnn_ffi._cuda.streams import DEFAULT_STREAM
+from cudnn_ffi._planning.buckets import bucket, padded
 from cudnn_ffi._tensors.dtypes import decode, encode
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec
 from cudnn_ffi._tensors.variables import Values
@@ -28,16 +29,25 @@ _BAND = 4096
 
 
 def plans(call: Call) -> Iterator[Plan]:
-    """The default engine and the next ones. Each is built when it is reached."""
+    """The default engine and the next ones. Each is built when it is reached.
+
+    Beside those of a compiled one comes what a call does once its lengths keep changing.
+    """
     inputs = {name: call.specs[name] for name in call.arrays}
     out = [spec for name, spec in call.specs.items() if name not in inputs]
     given = {"arrays": [*inputs.values()]} if isinstance(call.operation, Variadic) else inputs
     plan = call.operation.plan(**given, **call.keywords | call.decoys, out=out or None)
+    yield plan
+    if (
+        call.engines > 1
+        and plan._executable.is_compiled
+        and plan._request.problem.lengthened(bucket)
+    ):
+        yield Plan(padded(current_site(), plan._request))
     for _ in range(call.engines - 1):
-        yield plan
         if not (plan := plan.next_alternative()):
             return
-    yield plan
+        yield plan
 
 
 class _Array:

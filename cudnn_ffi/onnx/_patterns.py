@@ -22,6 +22,8 @@ from cudnn_ffi.onnx._operators.reductions import log_softmax, softmax
 
 Found = Mapping[str, Any]
 
+_FEW_SCORES = 4096  # do not repay compiling a flash kernel, which also rounds its weights
+
 
 class Op(NamedTuple):
     """A node that was translated, or a pattern for one.
@@ -139,10 +141,11 @@ def _attention(g: Builder, at: Found) -> Value:
         future = np.triu(np.full((q.shape[-2], keys.shape[-1]), -np.inf), 1)
         causal = bool(future.any() and (bias == future).all())
         bias = None if causal or not bias.any() else bias
-    bias = None if bias is None else g.tensor(bias, q.dtype)
-    heads = (each.reshape(-1, *each.shape[-3:]) for each in (q, keys.transpose(), v))
+    dtype = "float32" if math.prod(q.shape[:-1]) * keys.shape[-1] < _FEW_SCORES else q.dtype
+    bias = None if bias is None else g.tensor(bias, dtype)
+    heads = (g.tensor(x, dtype).reshape(-1, *x.shape[-3:]) for x in (q, keys.transpose(), v))
     y = cudnn.attention(*heads, bias=bias, scale=scale, causal=causal)
-    return y.reshape(*q.shape[:-1], -1)
+    return g.tensor(y, q.dtype).reshape(*q.shape[:-1], -1)
 
 
 _LAYERS: list[tuple[Any, Callable[[Builder, Found], Value]]] = [

@@ -7,7 +7,7 @@ import cudnn_ffi as cudnn
 from cudnn_ffi._ops.attention import scores
 from cudnn_ffi._planning.trial import Trial
 from cudnn_ffi._verify.families import attention
-from tests.gpu.support import afresh, assert_close, functional, leaf, random
+from tests.gpu.support import afresh, assert_close, cupy, functional, leaf, random
 from tests.gpu.test_faults import checked
 
 Q, KV = (2, 4, 100, 64), (2, 2, 300, 64)
@@ -39,7 +39,7 @@ def check(case, at):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_variant(variant):
-    case = checked("float16")
+    case = checked("float16", engines=2)
     check(case, drawn(case) | VARIANTS[variant])
 
 
@@ -90,14 +90,33 @@ def test_a_replay_draws_new_dropout():
     assert np.isfinite(first).all() and (first != second).mean() > 0.5
 
 
-@pytest.mark.needs("kernel_cache")
-def test_changing_lengths_share_their_kernels_and_trials(monkeypatch):
+def test_changing_lengths_share_their_engines_and_trials(monkeypatch):
     trials, objection = [], Trial.objection
     monkeypatch.setattr(Trial, "objection", lambda *a: trials.append(a) or objection(*a))
-    cudnn.load().require("kernel_cache")
     for length in np.random.default_rng(0).integers(2, 700, 20):
         values = random((1, 3, length, 48), "float16")
         q = cudnn.to_device(values, "float16")
         expected = functional.scaled_dot_product_attention(*[leaf(values)] * 3, is_causal=True)
         assert_close(cudnn.attention(q, q, q, causal=True), expected, "float16")
-    assert len(trials) <= 4
+    assert len(trials) <= 5
+
+
+def test_a_growing_slice_of_a_cache_reads_nothing_past_its_end():
+    q, keys = random((2, 4, 1, 64), "float16"), random((2, 4, 140, 64), "float16")
+    cache = cupy.full(keys.shape, np.nan, "float16")
+    for length in range(122, 134):
+        cache[:, :, :length] = cupy.asarray(known := keys[:, :, :length])
+        found = cudnn.attention(cupy.asarray(q, "float16"), *[cache[:, :, :length]] * 2)
+        expected = functional.scaled_dot_product_attention(*map(leaf, (q, known, known)))
+        assert_close(found, expected, "float16")
+
+
+def test_changing_rows_of_products_and_norms():
+    w, bias = random((64, 64), "float16") / 8, random(64, "float16")
+    arrays = [cudnn.to_device(each, "float16") for each in (w, bias)]
+    for rows in (40, 1, 7, 129, 3, 128, 600):
+        x = cudnn.to_device(values := random((2, rows, 64), "float16"), "float16")
+        product = cudnn.matmul(x, *arrays, activation="tanh")
+        assert_close(product, np.tanh(values @ w + bias), "float16")
+        normalised = values / np.sqrt(np.mean(values**2, 2, keepdims=True) + 1e-5)
+        assert_close(cudnn.rms_norm(x, arrays[1]), normalised * bias, "float16")

@@ -452,6 +452,22 @@ def test_a_dilated_gradient_with_a_long_stride_leaves_the_process_alive():
     case.check(cudnn.conv_backward_data, arguments, {"dx": dx})
 
 
+def test_a_broadcast_condition_selects_whole_rows():
+    graph, values = cudnn.Graph(), np.arange(51 * 36, dtype="float32").reshape(51, 36)
+    arrays = to_device(values), to_device(test := np.arange(51)[:, None] % 3 == 0)
+    x, condition = map(graph.input, "xc", arrays)
+    plan = graph.plan(graph.pointwise("binary_select", x * 3, -2.0, condition))
+    np.testing.assert_array_equal(plan(*arrays).get(), np.where(test, values * 3, -2))
+
+
+@pytest.mark.needs("int8")
+def test_grouped_sums_of_int8_are_exact():
+    case = checked("float32", "NHWC", engines=ALL_ENGINES)
+    x, w = (case.normal(shape, 30, "int8") for shape in ((1, 8, 8), (256, 1, 2)))
+    y = convolved(x, w, [1], [(0, 0)], [1], 8).data.round().astype(int)
+    case.check(cudnn.conv, {"x": x, "w": w, "groups": 8}, {"y": y}, out_dtype="int32")
+
+
 def test_the_legacy_api_uses_no_graph_engine():
     case = checked("float32", api="legacy")
     x, w, y = layer(case, (2, 8, 6, 6), (8, 8, 3, 3))

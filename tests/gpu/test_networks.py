@@ -38,6 +38,16 @@ OPERATIONS = {
         lambda x, w, t: (fn.conv2d(x, w) + t).tanh(),
         *(IMAGES, (6, 6, 1, 1), (3, 6, 1, 1)),
     ),
+    "depthwise": (
+        lambda x, w, b: cudnn.activation(cudnn.conv(x, w, b, padding=1, groups=6), "swish"),
+        lambda x, w, b: fn.silu(fn.conv2d(x, w, b, padding=1, groups=6)),
+        *(IMAGES, (6, 1, 3, 3), VECTOR),
+    ),
+    "patches": (
+        lambda x, w, b: cudnn.conv(x, w, b, stride=(4, 5), activation="relu"),
+        lambda x, w, b: fn.conv2d(x, w, b, (4, 5)).relu(),
+        *((2, 3, 12, 10), (6, 3, 4, 5), VECTOR),
+    ),
     "conv_transpose": (
         lambda x, w, b: cudnn.conv_transpose(x, w, b, stride=2),
         lambda x, w, b: fn.conv_transpose2d(x, w, b, 2),

@@ -158,6 +158,29 @@ def test_a_lone_query_with_lengths_has_no_flash_engine(h100):
         cudnn.attention.plan(q, k, k, q_lengths=lengths, device=h100)
 
 
+def test_a_lone_query_with_alibi_has_no_flash_engine(h100):
+    q, k = half(2, 1, 1, 64), half(2, 1, 8, 64)
+    with pytest.raises(cudnn.NotSupportedError, match="attention_one_query_alibi"):
+        cudnn.attention.plan(q, k, k, alibi=single(1), device=h100)
+
+
+def test_no_engine_is_given_a_broadcast_condition(h100):
+    graph = cudnn.Graph()
+    x, test = graph.input("x", single(51, 36)), graph.input("test", TensorSpec((51, 1), "bool"))
+    assert not graph.plan(graph.pointwise("binary_select", x * 3, -2.0, test), device=h100).fused
+
+
+def test_a_depthwise_convolution_adds_its_bias_apart(h100):
+    plan = cudnn.conv.plan(X, image(16, 1, 3, 3), half(16), groups=16, device=h100)
+    assert plan.engine.endswith("cudnnAddTensor")
+
+
+def test_the_general_engine_sums_no_integers(h100):
+    x, w = (TensorSpec(shape, "int8", layout="NHWC") for shape in ((1, 8, 8), (256, 1, 2)))
+    with pytest.raises(cudnn.NotSupportedError, match="integer_sums"):
+        cudnn.conv.plan(x, w, groups=8, device=h100)
+
+
 @pytest.mark.parametrize("mode", ["relu_bwd", "softplus_bwd"])
 def test_cudnn_is_not_asked_about_a_norm_with_a_gradient(h100, mode):
     specs = [single(3, 128), single(128)]

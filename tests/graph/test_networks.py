@@ -61,6 +61,24 @@ def test_few_channels_are_padded_once_for_the_weights(h100):
     assert weights == TensorSpec((32, 4, 3, 3), "float16", layout="NHWC")
 
 
+def test_the_bias_of_a_large_depthwise_layer_shares_the_pass_of_its_activation(h100):
+    graph = cudnn.Graph()
+    x = graph.input("x", TensorSpec((32, 32, 32, 32), "float16", layout="NHWC"))
+    w, bias = (graph.constant(TensorSpec(shape, "float16")) for shape in ((32, 1, 3, 3), 32))
+    y = cudnn.activation(cudnn.conv(x, w, bias, padding=1, groups=32), "swish")
+    assert pieces(graph.plan(y, device=h100)) == ["conv", "add + activation"]
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_patches_become_pixels_by_one_copy(h100, layout):
+    graph = cudnn.Graph()
+    x = graph.input("x", TensorSpec((8, 3, 32, 48), "float16", layout=layout))
+    y = cudnn.conv(x, graph.constant(TensorSpec((64, 3, 16, 16), "float16")), stride=16)
+    plan = graph.plan(y, device=h100)
+    assert pieces(plan)[:2] == ["copy", "conv"]
+    assert plan._executable.pieces[1].executable.inputs["x"].shape == (8, 768, 2, 3)
+
+
 def test_views_and_joins_cost_no_copy(h100):
     graph = cudnn.Graph()
     halves = graph.input("x", ROWS).reshape(2, 32, 128).split(1)

@@ -1,10 +1,14 @@
-"""Lengths that change: as values of one plan, and as shapes that share kernels."""
+"""Lengths that change: as values of one plan, and as shapes that are padded to share an engine."""
 
+from unittest import mock
+
+import numpy as np
 import pytest
 
 import cudnn_ffi as cudnn
-from cudnn_ffi._cuda.site import current_site
+from cudnn_ffi._backend import engines
 from tests.graph.cases import half
+from tests.launches.machine import in_words
 
 
 def uploads(launches):
@@ -14,11 +18,11 @@ def uploads(launches):
 def test_lengths_and_pages_from_the_host_need_no_new_plan(gpu):
     q, pages = gpu.array(half(2, 2, 1, 8)), gpu.array(half(9, 2, 4, 8))
     plan = cudnn.attention.plan(q, pages, pages, kv_lengths=[8, 1], page_table=[[0, 1], [2]])
-    known = len(current_site().executables)
     values = {"kv_lengths": [3, 7], "page_table": [[8, -1], [5, 6]]}
-    for call in (plan, cudnn.attention):
-        assert uploads(gpu.launches(call, q, pages, pages, **values)) == ["[3, 7]", "[8, 0, 5, 6]"]
-    assert len(current_site().executables) == known
+    with mock.patch.object(engines, "build", side_effect=AssertionError):
+        for call in (plan, cudnn.attention):
+            found = uploads(gpu.launches(call, q, pages, pages, **values))
+            assert found == ["[3, 7]", "[8, 0, 5, 6]"]
     with pytest.raises(ValueError, match="2 of pages 0 to 8"):
         plan(q, pages, pages, kv_lengths=[3, 7], page_table=[[0, 1], [5, 9]])
     with pytest.raises(ValueError, match="the plan is for"):
@@ -32,16 +36,42 @@ BY_LENGTH = {
 }
 
 
-@pytest.mark.parametrize("name", BY_LENGTH)
-def test_a_second_length_starts_a_kernel_cache(gpu, name):
-    def cache(length, **keywords):
-        (call,) = getattr(cudnn, name).plan(*BY_LENGTH[name](length), **keywords)._executable.calls
-        return next((each for each in call._plan._children if each.kind == "KERNEL_CACHE"), None)
+def is_padded(gpu, name, length, **keywords):
+    launches = gpu.launches(
+        getattr(cudnn, name), *map(gpu.array, BY_LENGTH[name](length)), **keywords
+    )
+    return launches[0].function.startswith("cuMemset")
 
-    first, second, third = map(cache, (128, 200, 77))
-    assert first is None and second is third is not None
-    old = cudnn.load().restricted("kernel_cache")
-    assert cache(300, library=old) is cache(301, library=old) is None
+
+@pytest.mark.parametrize("name", BY_LENGTH)
+def test_changing_lengths_are_compiled_for_eight_times(gpu, name):
+    lengths = np.random.default_rng(0).permutation(np.arange(2, 4097))[:200].tolist()
+    with mock.patch.object(engines, "build", wraps=engines.build) as build:
+        assert [is_padded(gpu, name, n) for n in lengths] == [False] * 2 + [True] * 198
+    assert build.call_count == 8
+
+
+@pytest.mark.parametrize("name", BY_LENGTH)
+def test_a_planned_length_and_some_keywords_are_never_padded(gpu, name):
+    assert [is_padded(gpu, name, n) for n in (10, 20, 30)] == [False, False, True]
+    getattr(cudnn, name).plan(*BY_LENGTH[name](40))
+    assert not is_padded(gpu, name, 40)
+    for keywords in ({"deterministic": True}, {"workspace_limit": 2**30}):
+        assert not any(is_padded(gpu, name, n, **keywords) for n in (10, 20, 30))
+
+
+def test_a_sliced_cache_is_copied_and_its_length_is_given(gpu):
+    arrays = {"q": gpu.array(half(1, 2, 1, 64)), "out": gpu.array(half(1, 2, 1, 64))}
+    for length in (200, 201, 202):
+        cache = cudnn.TensorSpec((1, 2, length, 64), "float16", strides=(0x8000, 0x4000, 64, 1))
+        arrays |= {"k": gpu.array(cache), "v": gpu.array(cache)}
+        launches = gpu.launches(cudnn.attention, **arrays, scale=0.25)
+    assert [*in_words(launches, arrays)][:3] == [
+        "cuMemsetD8Async(ws, 0, 262144)",
+        "move(16 to 16, ws, k, 1616 by [16, 16, 0], 2 by [65536, 32768, 0])",
+        "move(16 to 16, ws+131072, v, 1616 by [16, 16, 0], 2 by [65536, 32768, 0])",
+    ]
+    assert uploads(launches) == ["[202]"] and "0.25" in str(launches[-1].arguments)
 
 
 def test_new_operations_are_nodes_of_a_graph(gpu):

@@ -34,7 +34,7 @@ def test_hiding_a_feature_hides_its_parts(library_9_19):
     assert library_9_19.features.attention
     without = library_9_19.restricted("Runtime_Fusion", "folding")
     hidden = {name for name, flag in library_9_19.features if flag and name not in without.features}
-    parts = "attention layer_norm rms_norm kernel_cache int8 fp8 block_scales grouped_matmul"
+    parts = "attention layer_norm rms_norm int8 fp8 block_scales grouped_matmul"
     assert hidden == {"runtime_fusion", "folding", *parts.split()}
     assert "without folding, runtime_fusion" in repr(without) and without.version == (9, 19, 0)
 

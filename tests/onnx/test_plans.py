@@ -35,7 +35,7 @@ def test_a_converted_network_has_fused_convolutions_and_no_norm(h100, tmp_path):
 
 def test_written_out_attention_gets_a_flash_engine(h100, tmp_path):
     model = converted(LAYERS["guarded, causal attention"][1], tmp_path, h100)
-    plan = model.plan(*[TensorSpec((2, 2, 6, 16), "float16")] * 3)
+    plan = model.plan(*[TensorSpec((64, 2, 6, 16), "float16")] * 3)
     attention = plan._executable.pieces[0].executable
     assert attention.fused and attention.api == "graph" and attention.request.problem.causal
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cudnn_ffi._ops.attention.settings import Settings
+from cudnn_ffi._ops.attention.settings import SIDES, Settings
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._planning.move_calls import Index
 from cudnn_ffi._planning.moving import gather, scatter
@@ -18,9 +18,6 @@ from cudnn_ffi._tensors.view import View
 
 Operands = dict[str, View]
 """By the names of the operation's inputs and outputs, with 4 axes. `logsumexp` has a last of 1."""
-
-SIDES = dict.fromkeys(("q", "y", "dy", "dq", "logsumexp"), "q")
-SIDES |= dict.fromkeys(("k", "v", "dk", "dv"), "kv")
 
 _NOWHERE = -1
 

@@ -38,7 +38,6 @@ class FlashGraph(Description):
         super().__init__()
         self._program, self._problem, self._operands = program, problem, operands
         self._is_unaided = program.library.features.attention_unaided
-        self.fixed_sizes = tuple(n for name in "qkv" for n in operands[name].shape[1::2])
         self._scale = self.scalar(scale, 4)
         self._starts = {name: self.tensor(each) for name, each in starts.items()}
         self._q, self._kt = (

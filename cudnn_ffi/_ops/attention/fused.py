@@ -8,10 +8,10 @@ import numpy as np
 
 from cudnn_ffi._arguments import INT32_MAX
 from cudnn_ffi._ops.attention import randomness
-from cudnn_ffi._ops.attention.batches import SIDES, Batch, Operands
+from cudnn_ffi._ops.attention.batches import Batch, Operands
 from cudnn_ffi._ops.attention.flash import FlashGraph
 from cudnn_ffi._ops.attention.limits import avoid_faults
-from cudnn_ffi._ops.attention.settings import Settings
+from cudnn_ffi._ops.attention.settings import SIDES, Settings
 from cudnn_ffi._ops.attention.sinks import add_sinks, float_algebra, of_heads, sinks_gradient
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import sum_into

@@ -11,12 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudnn_ffi._ops.attention.band import CAUSAL, EVERYTHING, Band
+from cudnn_ffi._planning.buckets import Longer, with_longer
 from cudnn_ffi._planning.problem import Problem
 from cudnn_ffi._tensors.dtypes import FP8, Floats
 from cudnn_ffi._tensors.spec import TensorSpec
 from cudnn_ffi._tensors.variables import Scalar, Values, Variable
 
 Counts = TensorSpec | Variable  # int32 on the GPU, or a tuple from the host
+
+SIDES = dict.fromkeys(("q", "y", "dy", "dq", "logsumexp"), "q")
+SIDES |= dict.fromkeys(("k", "v", "dk", "dv"), "kv")
 
 # A trial judges by the size of all results. Rows that average many values are small, and beside
 # them FP8's rounding in rows with few keys would look like a fault. Sharp scores give all rows few.
@@ -89,9 +93,30 @@ class Settings(_Later, Problem):
     def is_empty(self) -> bool:
         return 0 in self.sizes[:3] or not self.q.size or not self.k.size
 
+    def lengthened(self, longer: Longer) -> Problem | None:
+        """Dropout draws by the shape, and the gradient of sinks sums over all queries."""
+        if self.dropout or (self.sinks and "dy" in self.inputs()):
+            return None
+        problem: Any = self
+        batch, heads, *rooms = self.sizes
+        for index, side in enumerate(("q",) if self.page_table else ("q", "kv")):
+            names, length = [name for name in SIDES if SIDES[name] == side], rooms[index]
+            if getattr(self, f"{side}_offsets"):
+                problem = with_longer(problem, longer, **dict.fromkeys(names, 0))
+                tokens = problem.inputs()[names[0]].shape[0]
+                rooms[index] = max(longer(length), -(-tokens // batch))
+            elif length > 1:
+                axes = dict.fromkeys(names, 2) | dict.fromkeys(("bias", "mask"), index - 2)
+                name, rooms[index] = f"{side}_lengths", longer(length)
+                lengths = getattr(self, name) or Variable(name, (length,) * batch)
+                problem = with_longer(problem, longer, **axes).replace(**{name: lengths})
+        return problem.replace(padded=self.padded and Sizes(batch, heads, *rooms))  # type: ignore[no-any-return]
+
     def typical_values(self) -> Values:
         values, (batch, _, queries, keys) = super().typical_values(), self.sizes
         full: Values = {"q_lengths": (queries,) * batch, "kv_lengths": (keys,) * batch}
+        counts = self.typical_counts()
+        full |= {name: counts[name].tolist() for name in ("q_offsets", "kv_offsets")}
         full |= {"scale": 1.0, "v_scale": 1.0} if self.q.dtype in FP8 else {}
         return {name: full.get(name, value) for name, value in values.items()}
 

@@ -90,6 +90,10 @@ class Conv(_LayerProblem, name="conv"):
         layout = preferred_layout(self.x, self.w)
         return {"y": TensorSpec(self.y_shape, self.x.dtype, layout=layout)}
 
+    @property
+    def is_depthwise(self) -> bool:
+        return self.layer.geometry.groups > 1 and self.w.shape[1] == 1
+
     def routes(self) -> Sequence[Route]:
         layer = self.layer
         is_bare = not (self.bias or self.residual or layer.activation)
@@ -122,6 +126,8 @@ class Conv(_LayerProblem, name="conv"):
 
     def _fused(self, method: Method, symmetric: bool, program: Program) -> None:
         job, epilogue = self._parts(program)
+        is_slow = self.is_depthwise and any(epilogue) and not program.options.tune
+        program.avoid("slow_depthwise", is_slow)
         convolve(program, job._replace(epilogue=epilogue), method, symmetric=symmetric)
 
     def _separate(self, method: Method, program: Program) -> None:
@@ -150,7 +156,7 @@ class Conv(_LayerProblem, name="conv"):
     def adding(self, addend: TensorSpec) -> tuple[str, Problem] | None:
         """The precompiled fusions all have a bias."""
         y = self.outputs()["y"]
-        if self.layer.activation:
+        if self.layer.activation or self.is_depthwise:
             return None
         if not self.bias and is_bias(addend, y, 1):
             return "bias", self.replace(bias=TensorSpec(y.shape[1], y.dtype))

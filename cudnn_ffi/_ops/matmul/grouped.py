@@ -19,6 +19,7 @@ from cudnn_ffi._ops.convolution.methods import in_plainest
 from cudnn_ffi._ops.matmul.product import multiply
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.sequences.batches import HostInts
+from cudnn_ffi._planning.buckets import Longer, with_longer
 from cudnn_ffi._planning.move_calls import Index
 from cudnn_ffi._planning.moving import gather, scatter
 from cudnn_ffi._planning.problem import Problem, Route, check_dtype, check_spec, plain_route
@@ -44,6 +45,12 @@ class _Grouped(Problem):
 
     def typical_counts(self) -> dict[str, Any]:
         return {"offsets": np.linspace(0, self.a.shape[0], self.b.shape[0] + 1, dtype=int)}
+
+    def typical_values(self) -> Values:
+        return {name: self.typical_counts()[name].tolist() for name in self.variables()}
+
+    def lengthened(self, longer: Longer) -> Problem | None:
+        return with_longer(self, longer, a=0, dy=0)
 
     def noise(self, name: str, normal: Floats) -> Floats:
         return normal / self.a.shape[1] ** 0.5 if name == "b" else normal
@@ -115,7 +122,6 @@ class _Grouped(Problem):
                 math_prec=data_type("float32"),
                 **{name: graph.tensor(each) for name, each in operands.items()},
             )
-            graph.fixed_sizes = b.shape
             program.execute(graph)
 
 

@@ -27,6 +27,7 @@ from cudnn_ffi._ops.separate.epilogue import (
 )
 from cudnn_ffi._ops.separate.nodes import run_pointwise
 from cudnn_ffi._ops.separate.reducer import sum_into
+from cudnn_ffi._planning.buckets import Longer, with_more_rows
 from cudnn_ffi._planning.moving import move, spread
 from cudnn_ffi._planning.problem import (
     Link,
@@ -48,10 +49,14 @@ from cudnn_ffi._tensors.view import View
 
 class _Product(Problem):
     a: TensorSpec
+    b: TensorSpec
     activation: str | None
 
     def noise(self, name: str, normal: Floats) -> Floats:
         return normal / math.sqrt(self.a.shape[-1]) if name == "b" else normal
+
+    def lengthened(self, longer: Longer) -> Problem | None:
+        return with_more_rows(self, longer, a=1, dy=1, residual=1) if self.b.ndim == 2 else None
 
     def _routes(self, has_epilogue: bool) -> list[Route]:
         routes = [Route("graph", partial(self._lower, True, None))]

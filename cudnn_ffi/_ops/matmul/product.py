@@ -68,10 +68,6 @@ def multiply(
         if method:
             return _as_convolution(program, method, left, right, result)
         graph = Description()
-        graph.fixed_sizes = (
-            *right.shape[1:],
-            *(each.strides[2] == 1 for each in (left, right, result)),
-        )
         product = graph.matmul(graph.tensor(left), graph.tensor(right))
         bias = bias and program.dense(bias).with_rank(3).tidy()
         if residual:

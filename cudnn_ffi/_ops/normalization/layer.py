@@ -13,6 +13,7 @@ from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.separate import rows
 from cudnn_ffi._ops.separate.algebra import Algebra
+from cudnn_ffi._planning.buckets import Longer, with_more_rows
 from cudnn_ffi._planning.problem import (
     Link,
     Problem,
@@ -50,6 +51,10 @@ class _NormProblem(Problem):
             return normal + (200 if self.x.dtype == "float32" else 2)
         return normal
 
+    def lengthened(self, longer: Longer) -> Problem | None:
+        wide = dict.fromkeys(("x", "residual", "dy"), self.scale.ndim)
+        return with_more_rows(self, longer, **wide, mean=0, inv_std=0)
+
     def routes(self) -> Sequence[Route]:
         routes = [Route("graph", partial(self._lower, False), fused=not self.residual)]
         if self.residual and "y" in self.outputs():
@@ -73,6 +78,7 @@ class _NormProblem(Problem):
 
     def _lower(self, adds_residual: bool, program: Program) -> None:
         program.library.require(self.kind)
+        program.avoid("norm_residual", adds_residual)
         program.is_suspect |= adds_residual
         program.avoid("norm_gradient_epsilon", "dy" in program.specs)
         with Staging(program) as staging:
@@ -85,7 +91,6 @@ class _NormProblem(Problem):
 
     def _execute(self, program: Program, operands: dict[str, View]) -> None:
         graph = Description()
-        graph.fixed_sizes = (self.scale.size,)
         self._describe(graph, operands)
         program.execute(graph)
 

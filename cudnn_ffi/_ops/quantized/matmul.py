@@ -19,9 +19,10 @@ from cudnn_ffi._ops.matmul.product import multiply, product_shape
 from cudnn_ffi._ops.quantized.scaled import Scale, Scaled, checked_scale, result_dtype
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.epilogue import activation_name
+from cudnn_ffi._planning.buckets import Longer, with_more_rows
 from cudnn_ffi._planning.move_calls import Index
 from cudnn_ffi._planning.moving import gather, move, spread
-from cudnn_ffi._planning.problem import check_broadcast, check_dtype, check_spec
+from cudnn_ffi._planning.problem import Problem, check_broadcast, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.dtypes import FP8, GRAPH_FLOATS, HALVES, QUANTIZED
 from cudnn_ffi._tensors.spec import TensorSpec, like
@@ -69,6 +70,11 @@ class QuantizedMatmul(Scaled, name="quantized_matmul"):
     def outputs(self) -> dict[str, TensorSpec]:
         return {"y": TensorSpec(self.shape, self.dtype)}
 
+    def lengthened(self, longer: Longer) -> Problem | None:
+        taller = with_more_rows(self, longer, a=1, a_scale=1, residual=1)
+        shape = *taller.inputs()["a"].shape[:-1], self.shape[-1]
+        return taller.replace(shape=shape) if self.b.ndim == 2 else None
+
     def roundings(self) -> set[str]:
         return super().roundings() | {self.a.dtype} & {*HALVES}
 
@@ -91,7 +97,6 @@ class QuantizedMatmul(Scaled, name="quantized_matmul"):
             return full.reshape(1, math.prod(height), width)
 
         graph = Description()
-        graph.fixed_sizes = self.terms, columns, self._blocks
         a = graph.tensor(program.dense(program["a"]).reshape(1, rows, self.terms))
         sums = graph.matmul(a, self._weights(program, graph))
         with program.dense_result(program["y"]) as y:

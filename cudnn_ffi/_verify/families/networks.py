@@ -38,7 +38,8 @@ class Network:
         self.steps: dict[str, _Step] = {}
         self._values = {"x": self.arrays["x"]}
         self._layer()
-        kinds = self._layer, self._layer, self._arithmetic, self._formula, self._broadcast
+        kinds: Any = self._layer, self._layer, self._arithmetic, self._formula, self._broadcast
+        kinds += (self._patches,)
         for _ in range(case.between(1, 6)):
             case.pick(*kinds, self._shuffle, self._linear, self._mixing, self._repeat)()
         read = {name for step in self.steps.values() for name in step.operands}
@@ -70,14 +71,18 @@ class Network:
         kind = case.pick("", "", "batch", "batch", "group")
         mode: Any = case.pick("relu", "relu", "relu", "tanh", "swish", None)
         mean, var = case.normal([channels], 0.3, "float32"), case.positive([channels], "float32")
-        w = case.normal((channels, channels, side, side), (channels * side * side) ** -0.5)
+        depth = case.pick(channels, channels, channels, 1)
+        w, groups = (
+            case.normal((channels, depth, side, side), depth**-0.5 / side),
+            channels // depth,
+        )
         wide, trains = "float32" if kind else "", self._trains
         operands = [self._earlier(), self._parameter(w)]
         operands += [self._parameter(case.positive([channels], wide))] if kind else [operands[1]]
         operands += [self._earlier()] * case.chance(0.5)
 
         def linear(x: Tensor, w: Tensor, scale: Tensor, residual: Any = 0) -> Tensor:
-            y = convolutions.convolved(x, w, (1, 1), [(side // 2,) * 2] * 2, (1, 1), 1)
+            y = convolutions.convolved(x, w, (1, 1), [(side // 2,) * 2] * 2, (1, 1), groups)
             if kind == "batch" and not trains:
                 y = (y - mean.reshape(*_CHANNELS)) * (var.reshape(*_CHANNELS) + _EPS) ** -0.5
             elif kind:
@@ -86,7 +91,7 @@ class Network:
             return total
 
         def in_graph(bias: Any, x: Any, w: Any, scale: Any, *residual: Any) -> Any:
-            y = cudnn.conv(x, w, padding=side // 2)
+            y = cudnn.conv(x, w, padding=side // 2, groups=groups)
             if kind == "batch":
                 running = (x._graph.constant(t.data, "float32") for t in (mean, var) * (not trains))
                 y = cudnn.batch_norm(y, scale, bias, *running, training=trains)
@@ -100,6 +105,18 @@ class Network:
             [self._parameter(case.tensor(_clearing_zero(sums), wide)), *operands],
             in_graph,
             lambda bias, *others: activated(linear(*others) + bias.reshape(*_CHANNELS), mode),
+        )
+
+    def _patches(self) -> None:
+        """Those of another image, as a vision transformer begins."""
+        case, (batch, channels, *sizes) = self._case, self._shape
+        depth, window = case.between(1, 4), (4, case.pick(4, 5))
+        image = case.normal((batch, depth, *np.multiply(sizes, window).tolist()))
+        w = case.normal((channels, depth, *window), (16 * depth) ** -0.5)
+        self._add(
+            [self._earlier(), self._parameter(image), self._parameter(w)],
+            lambda h, x, w: h + cudnn.conv(x, w, stride=window),
+            lambda h, x, w: h + convolutions.convolved(x, w, window, [(0, 0)] * 2, (1, 1), 1),
         )
 
     def _arithmetic(self) -> None:
