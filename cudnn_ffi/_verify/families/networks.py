@@ -71,7 +71,7 @@ class Network:
         kind = case.pick("", "", "batch", "batch", "group")
         mode: Any = case.pick("relu", "relu", "relu", "tanh", "swish", None)
         mean, var = case.normal([channels], 0.3, "float32"), case.positive([channels], "float32")
-        depth = case.pick(channels, channels, channels, 1)
+        depth = case.pick(channels, 1) if side > 1 else channels  # a norm cancels a lone weight
         w, groups = (
             case.normal((channels, depth, side, side), depth**-0.5 / side),
             channels // depth,
