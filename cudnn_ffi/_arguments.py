@@ -31,6 +31,8 @@ def is_sequence(value: object) -> bool:
 
 def integers(name: str, values: object, minimum: int | None = None) -> tuple[int, ...]:
     """A tuple of integers; a lone integer becomes a tuple of one."""
+    if type(values) is tuple and all(type(n) is int and n >= (minimum or 0) for n in values):
+        return values  # as those of every spec that planning makes
     items: Sequence[object] = values if is_sequence(values) else (values,)  # type: ignore[assignment]
     return tuple(integer(name, item, minimum) for item in items)
 

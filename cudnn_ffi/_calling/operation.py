@@ -90,8 +90,12 @@ class Operation(Launcher):
         return get_type_hints(self._describe, include_extras=True)
 
     @functools.cached_property
+    def _accepted(self) -> dict[str, list[Any]]:
+        return {name: _parts(hint) for name, hint in self._hints.items()}
+
+    @functools.cached_property
     def _rules(self) -> dict[str, Rule]:  # type: ignore[override]
-        parts = ((name, part) for name, hint in self._hints.items() for part in _parts(hint))
+        parts = ((name, part) for name, parts in self._accepted.items() for part in parts)
         return {name: part for name, part in parts if isinstance(part, Rule)}
 
     def _name_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -112,11 +116,11 @@ class Operation(Launcher):
         return self._describe(**{name: self._received(name, v) for name, v in given.items()})
 
     def _needs_array(self, name: str) -> bool:
-        return set(_parts(self._hints[name])) <= {TensorSpec, type(None)}
+        return set(self._accepted[name]) <= {TensorSpec, type(None)}
 
     def _received(self, name: str, value: Any) -> Any:
         """An argument as the decorated function gets it."""
-        parts = _parts(self._hints[name])
+        parts = self._accepted[name]
         if value is None and type(None) in parts:
             return None
         if TensorSpec not in parts and kind_of(value):
