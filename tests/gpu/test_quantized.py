@@ -14,8 +14,8 @@ KINDS = {
     "matmul": ["int8", "fp8", "bfloat16"],
     "conv": ["int8", "fp8", "bfloat16"],
     "attention": ["fp8"],
-    "weights": ["block_scales"],
-    "experts": ["grouped_matmul"],
+    "weights": ["block_scales", "bfloat16"],
+    "experts": ["grouped_matmul", "bfloat16"],
     "causal_conv": ["causal_conv"],
 }
 

@@ -172,6 +172,7 @@ OPERATIONS = {
     "put": {"x": KV, "indices": LENGTHS, "slices": half(2, 1, 2, 8), "axis": 2},
     "matmul, int8": {"a": TensorSpec((3, 16), "int8"), "b": TensorSpec((16, 8), "int8")}
     | {"a_scale": single(3, 1), "b_scale": 0.5, "bias": CHANNELS, **REQUANTISED},
+    "matmul, int8 in odd rows": {"a": TensorSpec((3, 5), "int8"), "b": TensorSpec((5, 8), "int8")},
     "matmul, int4": {"a": half(3, 64), "b": TensorSpec((32, 8), "uint8")}
     | {"b_scale": half(2, 8), "b_bits": 4},
     "conv, FP8": {"x": TensorSpec((2, 16, 5, 4), "e4m3"), "w": TensorSpec((8, 16, 3, 3), "e4m3")}

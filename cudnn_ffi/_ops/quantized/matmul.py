@@ -25,7 +25,7 @@ from cudnn_ffi._planning.moving import gather, move, spread
 from cudnn_ffi._planning.problem import Problem, check_broadcast, check_dtype, check_spec
 from cudnn_ffi._planning.program import Program, unsupported
 from cudnn_ffi._tensors.dtypes import FP8, GRAPH_FLOATS, HALVES, QUANTIZED
-from cudnn_ffi._tensors.spec import TensorSpec, like
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, like
 from cudnn_ffi._tensors.view import View
 
 _NIBBLES = (np.arange(256)[:, None] >> [0, 4]) % 16
@@ -97,21 +97,33 @@ class QuantizedMatmul(Scaled, name="quantized_matmul"):
             return full.reshape(1, math.prod(height), width)
 
         graph = Description()
-        a = graph.tensor(program.dense(program["a"]).reshape(1, rows, self.terms))
+        a = graph.tensor(self._aligned(program, program["a"]).reshape(1, rows, self._room))
         sums = graph.matmul(a, self._weights(program, graph))
         with program.dense_result(program["y"]) as y:
             result = self.extend(graph, sums, self._later_scales, shaped)
             graph.store(result, y.reshape(1, rows, columns))
             program.execute(graph)
 
+    @property
+    def _room(self) -> int:
+        """For the terms of a sum. cuDNN 9.10 reads two 8-bit factors only in aligned rows."""
+        return self.terms + -self.terms % FULL_ALIGNMENT * (self.a.dtype not in HALVES)
+
+    def _aligned(self, program: Program, rows: View) -> View:
+        if self._room == self.terms:
+            return program.dense(rows)
+        program.fill(room := program.scratch((*rows.shape[:-1], self._room), rows.dtype), 0)
+        program.copy(rows, room.view(rows.shape, room.strides))
+        return room
+
     def _weights(self, program: Program, graph: Description) -> Value:
         """The engines read them, and their scales, column by column."""
 
         def by_columns(matrix: View, height: int) -> View:
-            columns = program.dense(matrix.transposed())
+            columns = self._aligned(program, matrix.transposed())
             return columns.view((1, height, self.shape[-1]), (height * self.shape[-1], 1, height))
 
-        b = graph.tensor(by_columns(program["b"], self.terms))
+        b = graph.tensor(by_columns(program["b"], self._room))
         b.c_type = "INT4" if self._is_int4 else ""
         if self.a.dtype not in HALVES:
             return b
