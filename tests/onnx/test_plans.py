@@ -40,6 +40,13 @@ def test_written_out_attention_gets_a_flash_engine(h100, tmp_path):
     assert attention.fused and attention.api == "graph" and attention.request.problem.causal
 
 
+@pytest.mark.parametrize(("batch", "dtype"), [(2, "float32"), (2**14, "float16")])
+def test_a_large_layer_norm_has_parameters_of_its_type(h100, tmp_path, batch, dtype):
+    model = converted(LAYERS["layer norm"][1], tmp_path, h100)
+    norm = model.plan(TensorSpec((batch, 6, 16), "float16"))._executable.pieces[0].executable
+    assert (norm.inputs["scale"].dtype, norm.inputs["bias"].dtype) == (dtype, dtype)
+
+
 def test_a_sample_of_onnxs_cases_lowers_to_the_calls_of_cudnn_7(gpu):
     library, count = cudnn.load().restricted("7.6.5"), 0
     sample = [case for case in judge.cases()[::7] if judge.is_within(case, library.features)]

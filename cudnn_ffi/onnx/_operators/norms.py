@@ -1,12 +1,14 @@
-"""Normalisations. Their parameters and statistics stay in float32."""
+"""Normalisations. Their statistics stay in float32."""
 
 from __future__ import annotations
 
+import math
 from typing import Any, Literal
 
 import numpy as np
 
 import cudnn_ffi as cudnn
+from cudnn_ffi._planning.problem import LARGE
 from cudnn_ffi._planning.staging import checked_axis
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi.onnx._builder import Builder, Value
@@ -82,14 +84,17 @@ def normalised(
     """Over the axes from `axis` on. Parameters that differ from row to row are applied apart."""
     x, row = g.tensor(x), x.shape[axis:]
     given = {op: each for op, each in (("mul", scale), ("add", bias)) if each is not None}
+    # Only parameters of the data's type get the quick engine, which has to be compiled.
+    is_large = math.prod(x.shape) >= LARGE
+    dtype = g.common_dtype(x, *given.values()) if is_large else compute_dtype(x.dtype)
     fused = []
     for op in ("mul", "add")[: 1 + is_centred]:
         if op not in given or {*given[op].shape[: -len(row)]} - {1}:
             break
-        (parameter,) = _parameters(g, x, given.pop(op))
+        parameter = g.tensor(given.pop(op), dtype)
         fused.append(parameter.reshape(parameter.shape[-len(row) :]).expand(row))
     norm: Any = cudnn.layer_norm if is_centred else cudnn.rms_norm
-    found = norm(x, *fused or _parameters(g, x, np.ones(row)), eps=eps, training=has_statistics)
+    found = norm(x, *fused or [g.tensor(np.ones(row), dtype)], eps=eps, training=has_statistics)
     y, *statistics = found if has_statistics else [found]
     for op, parameter in given.items():
         y = g.arithmetic(op, y, parameter)
