@@ -24,16 +24,20 @@ from cudnn_ffi._ops.pointwise.functions import OPERANDS, Pointwise
 from cudnn_ffi._ops.separate.elementary import FUNCTIONS
 from cudnn_ffi._ops.separate.epilogue import ACTIVATIONS
 from cudnn_ffi._planning.problem import Problem
+from cudnn_ffi._tensors.dtypes import HALVES
 from cudnn_ffi._tensors.spec import TensorSpec
 
 _Pass = Callable[[Rewriter, Node], "GraphTensor | None"]
 _ACTIVATIONS: dict[str, Any] = {name: name for name in (*ACTIVATIONS, "softplus")}
 _ACTIVATIONS["gelu_approx_tanh"] = "gelu_tanh"
 _FEW_CHANNELS, _LEAST_PATCH = 4, 16
+# cuDNN 9 has a quick depthwise kernel from this batch and up to this side, and one for small groups
+# up to that many channels.
+_LEAST_BATCH, _WIDEST_SIDE, _GROUP, _MOST_CHANNELS = 8, 5, 4, 768
 
 
 def simplified(flow: Flow) -> Flow:
-    for step in (_as_operation, _folded, _with_bias_apart, _in_patches, _with_factors):
+    for step in (_as_operation, _folded, _regrouped, _with_bias_apart, _in_patches, _with_factors):
         flow = _rewritten(flow, step)
     return _with_epilogues(flow)
 
@@ -113,6 +117,25 @@ def _folded(new: Rewriter, node: Node) -> Any:
     own |= {"residual": at["residual"]} if norm.residual else {}
     layer = dataclasses.replace(layer, activation=norm.activation)
     return new.add(conv.replace(layer=layer, **{n: t._spec for n, t in own.items()}), own)[0]
+
+
+def _regrouped(new: Rewriter, node: Node) -> Any:
+    """Constant depthwise filters on the diagonals of small groups, which suit tensor cores."""
+    conv, at = node.problem, new.operands(node)
+    if not (isinstance(conv, Conv) and conv.is_depthwise and at["w"]._name in new.fixed):
+        return None
+    (batch, channels, *_), (filters, _, *sides) = conv.x.shape, conv.w.shape
+    if conv.layer.transposed or conv.x.dtype not in HALVES or len(sides) != 2:
+        return None
+    is_quick = batch >= _LEAST_BATCH and max(sides) <= _WIDEST_SIDE
+    if is_quick or filters != channels or channels % _GROUP or channels > _MOST_CHANNELS:
+        return None
+    ones = np.tile(np.eye(_GROUP), (channels // _GROUP, 1))[..., None, None]
+    diagonals = new._declare_constant(ones, TensorSpec(ones.shape, conv.w.dtype))
+    at["w"] = op_tensor(at["w"].expand(channels, _GROUP, *sides), diagonals, op="mul")
+    geometry = dataclasses.replace(conv.layer.geometry, groups=channels // _GROUP)
+    layer = dataclasses.replace(conv.layer, geometry=geometry)
+    return new.add(conv.replace(layer=layer, w=at["w"]._spec), at)[0]
 
 
 def _with_bias_apart(new: Rewriter, node: Node) -> Any:

@@ -239,3 +239,15 @@ def test_a_timed_report_leaves_the_arrays_alone():
     total = re.search(r"([\d.,]+) us, in an arena", plan.report(timed=True))[1]
     assert 0 < float(total.replace(",", "")) < 1e5
     assert_close(w, values)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize(("batch", "side", "stride"), [(1, 3, 1), (3, 5, 2), (9, 7, 1)])
+def test_a_depthwise_layer_of_constants_in_groups(batch, side, stride, layout):
+    x, w, bias = (random(s, "float16") for s in ((batch, 20, 9, 11), (20, 1, side, side), 20))
+    images = cudnn.transform(cudnn.to_device(x, "float16"), layout=layout)
+    graph, settings = cudnn.Graph(), {"stride": stride, "padding": side // 2, "groups": 20}
+    constants = (graph.constant(each, "float16") for each in (w, bias))
+    y = cudnn.conv(graph.input("x", images), *constants, activation="relu", **settings)
+    expected = fn.conv2d(*map(leaf, (x, w, bias)), **settings).relu()
+    assert_close(graph.plan(y)(images), expected, "float16")

@@ -69,6 +69,15 @@ def test_the_bias_of_a_large_depthwise_layer_shares_the_pass_of_its_activation(h
     assert pieces(graph.plan(y, device=h100)) == ["conv", "add + activation"]
 
 
+@pytest.mark.parametrize(("batch", "side", "depth"), [(1, 3, 4), (32, 7, 4), (32, 5, 1)])
+def test_a_depthwise_layer_with_no_quick_kernel_runs_in_groups(h100, batch, side, depth):
+    graph = cudnn.Graph()
+    x = graph.input("x", TensorSpec((batch, 32, 14, 14), "float16", layout="NHWC"))
+    y = cudnn.conv(x, graph.constant(TensorSpec((32, 1, side, side), "float16")), groups=32)
+    (piece,) = graph.plan(y, device=h100)._executable.pieces
+    assert piece.executable.inputs["w"].shape == (32, depth, side, side)
+
+
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_patches_become_pixels_by_one_copy(h100, layout):
     graph = cudnn.Graph()

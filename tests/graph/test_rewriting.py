@@ -38,6 +38,15 @@ def test_random_networks_give_their_references(kind, tune):
     assert fused
 
 
+def test_a_regrouped_depthwise_layer_keeps_its_channels_apart():
+    x, w = (RNG.integers(-3, 4, shape).astype("float16") for shape in ((1, 8, 3, 3), (8, 1, 3, 3)))
+    graph = cudnn.Graph()
+    y = cudnn.conv(graph.input("x", TensorSpec(x.shape, x.dtype)), graph.constant(w), groups=8)
+    plan = graph.plan({"y": y})
+    assert (8, 4, 3, 3) in [task.request.problem.w.shape for task in plan.tasks[-1:]]
+    assert plan(x=x)["y"].ravel().tolist() == (x[0] * w[:, 0]).sum((1, 2)).tolist()
+
+
 DIFFERENTIABLE = [mode for mode, (_, result) in POINTWISE.items() if result == "n"]
 
 
