@@ -66,9 +66,8 @@ def _selects_a_constant(offer: Offer) -> bool:
     return any(value.constant is not None for value in operands)
 
 
-def _pools_one_channel_in_3d(offer: Offer) -> bool:
-    x = offer.graph.values[0].spec
-    return offer.graph.has("resample_fwd") and x.ndim == 5 and x.shape[1] == 1
+def _pools_one_channel(offer: Offer) -> bool:
+    return offer.graph.has("resample_fwd") and offer.graph.values[0].spec.shape[1] == 1
 
 
 def _has_long_row(offer: Offer) -> bool:
@@ -131,12 +130,12 @@ FAULTS = {
         "Wrong values, writes past the result and misaligned addresses on 9.19",
         rules_out=lambda offer: offer.graph.has("resample_fwd") and _has(offer, "bfloat16"),
     ),
-    "one_channel_volume": Fault(
-        "3-D pooling of one channel in a graph",
+    "one_channel_pooling": Fault(
+        "Pooling of one channel in a graph",
         "It is pooled as the first of three channels",
         "Misaligned addresses on 8.7.0 and 8.9.7",
         before=(9, 14),
-        rules_out=_pools_one_channel_in_3d,
+        rules_out=_pools_one_channel,
     ),
     "pooling_in_1d": Fault(
         "Pooling along one axis in a graph",

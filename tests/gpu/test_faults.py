@@ -100,6 +100,9 @@ def test_a_product_plus_an_addend(shape, step):
         ((7, 1, 1), "bfloat16", 1, "graph"),
         ((5, 1, 4, 12, 16), "float32", 2, "graph"),
         ((5, 1, 4, 12, 16), "float16", 2, "graph"),
+        ((3, 1, 1, 24), "float32", 1, "graph"),
+        ((3, 1, 8, 24), "float16", 2, "graph"),
+        ((3, 1, 24), "float32", 2, "graph"),
     ],
     ids=str,
 )

@@ -208,14 +208,15 @@ def test_no_compiled_engine_takes_a_lone_grouped_convolution(h100):
     assert not any(each._executable.is_compiled for each in (plan, *plan.alternatives()))
 
 
-def test_a_volume_of_one_channel_is_pooled_among_three(h100):
-    x, libraries = single(5, 1, 4, 12, 16), (cudnn.load(), cudnn.load().restricted("9.10.2"))
-    now, then = (graph_of(cudnn.max_pool.plan(x, 2, device=h100, library=e)) for e in libraries)
-    rules_out = FAULTS["one_channel_volume"].rules_out
-    assert rules_out(Offer(now, 0, {}, frozenset())) and not rules_out(
-        Offer(then, 0, {}, frozenset())
-    )
-    assert then.values[0].spec == TensorSpec((5, 3, 4, 12, 16), "float32", layout="NHWC")
+@pytest.mark.parametrize("sides", [(4, 12, 16), (1, 24), (24,)], ids=str)
+def test_one_channel_is_pooled_among_three(h100, sides):
+    x, libraries = single(5, 1, *sides), (cudnn.load(), cudnn.load().restricted("9.10.2"))
+    now, then = (graph_of(cudnn.max_pool.plan(x, 1, device=h100, library=e)) for e in libraries)
+    rules_out = FAULTS["one_channel_pooling"].rules_out
+    assert rules_out(Offer(now, 0, {}, frozenset()))
+    assert not rules_out(Offer(then, 0, {}, frozenset()))
+    shape = (5, 3, *now.values[0].spec.shape[2:])
+    assert then.values[0].spec == TensorSpec(shape, "float32", layout="NHWC")
 
 
 def test_a_selected_constant_is_noticed(h100):

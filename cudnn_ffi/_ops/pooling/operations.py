@@ -24,14 +24,15 @@ from cudnn_ffi._tensors.view import View
 
 @contextlib.contextmanager
 def _with_sound_channels(program: Program, x: View, y: View) -> Iterator[Sequence[View]]:
-    if x.spec.ndim < 5 or x.shape[1] > 1 or not program.has_fault("one_channel_volume"):
+    if x.shape[1] > 1 or not program.has_fault("one_channel_pooling"):
         yield x, y
         return
     wide = [program.scratch((v.shape[0], 3, *v.shape[2:]), v.dtype, "NHWC") for v in (x, y)]
+    origin = (0,) * x.spec.ndim
     program.fill(wide[0], 0)
-    program.copy(x, wide[0].window((0,) * 5, x.shape))
+    program.copy(x, wide[0].window(origin, x.shape))
     yield wide
-    program.copy(wide[1].window((0,) * 5, y.shape), y)
+    program.copy(wide[1].window(origin, y.shape), y)
 
 
 class _PoolProblem(Problem):
