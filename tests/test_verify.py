@@ -180,6 +180,19 @@ def test_a_dead_worker_costs_only_its_case():
     assert "status -6" in found[1][1].wrong[0]
 
 
+def test_a_family_that_is_always_refused_gives_up_its_time():
+    def turns(families):
+        schedule, given = session.Schedule(families, 0, lambda: len(given) < 400), []
+        while task := schedule.next():
+            given.append(family := task[0])
+            is_right = family == "conv" and task[2] % 10 == 9
+            schedule.finish(family, Outcome(1) if is_right else Outcome(0, ["no flag"]), 0.01)
+        return [given.count(name) for name in families]
+
+    assert turns(["conv", "causal_conv"]) == [350, 50]
+    assert turns(["causal_conv"]) == [50]
+
+
 def test_a_wrong_case_is_reported_with_its_command(monkeypatch, capsys, library_9_19):
     found = [(("rnn", 7, 3), Outcome(2, ["no engine"], ["y is off"]), 0.1)]
     monkeypatch.setattr(session, "outcomes", lambda *_: found)
@@ -224,18 +237,20 @@ def test_doctor_names_untested_releases_and_the_limits_of_the_gpu(
         assert "limit on T4: Attention and bfloat16 have no graph engine" in output
 
 
-def test_the_runner_counts_a_crashed_worker_as_a_dead_context(tmp_path):
+def test_the_runner_counts_a_crashed_or_hung_worker_as_a_dead_context(tmp_path):
     (tmp_path / "test_each.py").write_text(
-        "import os, pytest\n"
+        "import os, time, pytest\n"
         "def test_passes(): assert True\n"
         "def test_fails(): assert False\n"
         "def test_dies(): os._exit(1)\n"
+        "def test_hangs(): time.sleep(100)\n"
         "def test_skips(): pytest.skip('why')\n"
         "def test_refused(record_property): record_property('refused', 'a flag')\n"
     )
-    command = [sys.executable, "-m", "pytest", "-n1", "--junitxml=report.xml"]
-    subprocess.run(command, cwd=tmp_path, capture_output=True)
-    assert releases.count_tests(tmp_path / "report.xml") == dict.fromkeys(releases.TEST_OUTCOMES, 1)
+    command = [sys.executable, "-m", "pytest", *releases.survival(1, 2), "--junitxml=report.xml"]
+    assert b"in test_hangs" in subprocess.run(command, cwd=tmp_path, capture_output=True).stderr
+    expected = dict.fromkeys(releases.TEST_OUTCOMES, 1) | {"dead_contexts": 2}
+    assert releases.count_tests(tmp_path / "report.xml") == expected
 
 
 def test_the_runner_takes_a_restriction_after_the_path():

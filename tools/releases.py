@@ -24,6 +24,7 @@ RESULTS = ROOT / "cudnn_ffi" / "releases.json"
 PAGE = ROOT / "docs" / "correctness.md"
 TEST_OUTCOMES = "passed", "refused", "skipped", "failed", "dead_contexts"
 CHECK_OUTCOMES = "right", "refused", "wrong", "dead_contexts"
+HUNG_SECONDS = 400
 
 
 def environment(copy: str) -> dict[str, str]:
@@ -34,6 +35,12 @@ def environment(copy: str) -> dict[str, str]:
         "OMP_NUM_THREADS": "1",  # the workers share the cores
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or JAX takes most of the GPU's memory
     }
+
+
+def survival(jobs: int, seconds: float = HUNG_SECONDS) -> list[str]:
+    """pytest's options by which a worker that dies or hangs costs only its test."""
+    workers = f"-n{jobs}", "--maxschedchunk=1", "--max-worker-restart=1000"
+    return [*workers, f"-ofaulthandler_timeout={seconds}", "-ofaulthandler_exit_on_timeout=true"]
 
 
 def count_tests(report: Path) -> dict[str, int]:
@@ -70,8 +77,9 @@ def run(copy: str, args: argparse.Namespace) -> dict:
     with open(f"{log}.tests.txt", "wb") as text:
         python(
             *("pytest", "tests/gpu", "-v", "--tb=short", f"--junitxml={log}.tests.xml"),
-            *("-n", args.jobs, "--maxschedchunk=1", "--max-worker-restart=1000"),
+            *survival(args.jobs),
             stdout=text,
+            stderr=text,
         )
     row = {
         "release": release,

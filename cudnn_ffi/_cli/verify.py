@@ -92,7 +92,7 @@ def _fill(report: dict[str, Any], args: argparse.Namespace) -> None:
     next_task = schedule.next if args.case is None else lambda: next(single, None)
     jobs = args.jobs or min(4, os.cpu_count() or 1)
     for (family, seed, index), outcome, seconds in outcomes(next_task, jobs):
-        schedule.finish(family, seconds)
+        schedule.finish(family, outcome, seconds)
         counts = outcome.right, len(outcome.refused), len(outcome.wrong)
         for verdict, count in zip(_VERDICTS, counts, strict=True):
             report[verdict] += count

@@ -79,6 +79,7 @@ class Search:
         handle = self.target.handle  # A trial waits for the GPU, which would break a capture.
         if executable.is_proven or handle is None or handle.context.is_capturing:
             return True
+        _logger().debug("Trying %s, for %s", executable.name, self.request.problem)
         try:
             objection = self._trial.objection(executable)
         except NoTrialError:
@@ -100,13 +101,11 @@ class Search:
         return executable
 
     def _drop(self, executable: Executable, objection: str) -> None:
-        import logging  # Slow to import, and seldom needed.
-
         self.note(f"{executable.name} failed its trial: {objection}")
         self._dropped.add(
             (executable.route, executable.varied, _family(executable.calls[executable.varied].name))
         )
-        logging.getLogger("cudnn_ffi").warning(
+        _logger().warning(
             "Dropped an engine of cuDNN %s that failed its trial: %s. It was %s, for %s",
             *(self.target.library.version, objection, executable.name, self.request.problem),
         )
@@ -185,6 +184,12 @@ class Search:
             self.note(str(error))
             return False
         return True
+
+
+def _logger() -> Any:
+    import logging  # Slow to import, and most first calls have no trial.
+
+    return logging.getLogger("cudnn_ffi")
 
 
 def _family(name: str) -> str:

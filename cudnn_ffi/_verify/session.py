@@ -13,6 +13,7 @@ from cudnn_ffi._verify.families import FAMILIES
 from cudnn_ffi._verify.worker import Outcome, serve
 
 _HUNG_SECONDS = 300
+_MOST_VAIN_CASES = 50
 
 Task = tuple[str, int, int]  # a family, a seed and the number of a case
 
@@ -47,25 +48,35 @@ class _Worker:
 
 
 class Schedule:
-    """Gives the families equal time, once each kind of case has had its turn."""
+    """Gives the families equal time, once each kind of case has had its turn.
+
+    A family whose first cases are all refused is one that the release lacks, and gets no more.
+    """
 
     def __init__(self, families: Sequence[str], seed: int, goes_on: Callable[[], bool]) -> None:
         self._seed, self._goes_on = seed, goes_on
         self._started = dict.fromkeys(families, 0)
         self._finished = dict.fromkeys(families, 0)
         self._seconds = dict.fromkeys(families, 0.0)
+        self._answered: set[str] = set()
 
     def next(self) -> Task | None:
         untried = [name for name, count in self._started.items() if count < len(FAMILIES[name])]
-        if not (untried or self._goes_on()):
+        offered = [name for name in self._started if not self._is_lacking(name)]
+        if not (untried or (offered and self._goes_on())):
             return None
-        family = min(untried or self._started, key=self._expected_seconds)
+        family = min(untried or offered, key=self._expected_seconds)
         self._started[family] += 1
         return family, self._seed, self._started[family] - 1
 
-    def finish(self, family: str, seconds: float) -> None:
+    def finish(self, family: str, outcome: Outcome, seconds: float) -> None:
         self._finished[family] += 1
         self._seconds[family] += seconds
+        if outcome.right or outcome.wrong:
+            self._answered.add(family)
+
+    def _is_lacking(self, family: str) -> bool:
+        return family not in self._answered and self._finished[family] >= _MOST_VAIN_CASES
 
     def _expected_seconds(self, family: str) -> float:
         return (self._seconds[family] + 1) * self._started[family] / (self._finished[family] + 1)

@@ -59,6 +59,7 @@ def run_case(arena: Arena, family: str, seed: int, index: int) -> Outcome:
 
     cases = FAMILIES[family]
     log = logging.handlers.BufferingHandler(1000)
+    log.setLevel(logging.WARNING)
     logging.getLogger("cudnn_ffi").addHandler(log)
     try:
         cases[index % len(cases)](Case(family, seed, index, run))

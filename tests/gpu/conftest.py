@@ -1,6 +1,5 @@
 """Everything in this folder needs a GPU, and runs on the cuDNN that a plain load() finds."""
 
-import faulthandler
 import gc
 import os
 import sys
@@ -14,7 +13,6 @@ from cudnn_ffi._cuda.devices import describe_devices
 from tests.gpu.support import has_fault, torch
 
 PER_THREAD_STREAM = 2
-HUNG_SECONDS = 400
 STICKY_ERRORS = range(700, 720)
 SLOW = "test_lifetimes", "test_coexistence", "test_docs", "test_classic_training", "test_resnet"
 
@@ -64,16 +62,14 @@ def pytest_runtest_call(item):
 
 @pytest.fixture(autouse=True)
 def living_context(request):
-    """A kernel that faults or hangs would cost all later tests, so the worker is replaced."""
-    if is_worker := hasattr(request.config, "workerinput"):
-        faulthandler.dump_traceback_later(HUNG_SECONDS, exit=True, file=sys.__stderr__)
+    """A kernel that faults would cost all later tests, so the worker is replaced."""
     yield
-    if is_worker:
-        status = driver.raw().cuCtxSynchronize()
-        faulthandler.cancel_dump_traceback_later()
-        if status in STICKY_ERRORS:
-            print(f"{request.node.nodeid} ended with CUDA error {status}", file=sys.__stderr__)
-            os._exit(1)
+    if not hasattr(request.config, "workerinput"):
+        return
+    if (status := driver.raw().cuCtxSynchronize()) in STICKY_ERRORS:
+        request.config.pluginmanager.getplugin("capturemanager").suspend()
+        print(f"{request.node.nodeid} ended with CUDA error {status}", file=sys.stderr, flush=True)
+        os._exit(1)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Which engines a race times, and which it keeps."""
 
+import logging
 from unittest import mock
 
 import cudnn_ffi as cudnn
@@ -26,3 +27,10 @@ def test_each_step_of_a_program_gets_its_fastest_call(gpu):
         tuned = cudnn.matmul_backward.plan(*arrays, tune=True)._executable
     assert len(tuned.program.choices) == len(usual) == 2
     assert all(call.name != name for call, name in zip(tuned.calls, usual, strict=True))
+
+
+def test_the_log_names_an_engine_before_its_trial(gpu):
+    with mock.patch.object(logging.getLogger("cudnn_ffi"), "debug") as debug:
+        plan = cudnn.matmul.plan(half(24, 40), half(40, 56), half(56), activation="gelu")
+    text, *values = debug.call_args.args
+    assert (text % tuple(values)).startswith(f"Trying {plan.engine}, for Matmul(")
