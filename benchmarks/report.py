@@ -101,6 +101,19 @@ def attention():
             yield f"Attention, {mask}, {direction}", times["cudnn_ffi"], fastest
 
 
+def serving():
+    for name, times in RESULTS["serving"]["variants_us"].items():
+        yield versus(f"Attention, {name.replace('_', ' ')}", times, theirs="frontend")
+    yield versus("FP8 matmul", RESULTS["serving"]["fp8_matmul_us"])
+
+
+def new_lengths():
+    for label, name in ("A prompt", "prompt"), ("A token on a sliced cache", "token"):
+        times = RESULTS["serving"]["new_length_us"][name]
+        _, ours, theirs = versus(label, times, theirs="pytorch_flash")
+        yield label, f"{ours:,.0f}", f"{theirs:,.0f}", str(times["compilations"])
+
+
 def sequences():
     for title, key in ("LSTM", "lstm_us"), ("CTC", "ctc_us"):
         for case, modes in RESULTS["sequences"][key].items():
@@ -151,22 +164,18 @@ def comparison(rows):
     return table(("", "Ours, µs", "Theirs, µs", "Speed-up"), cells)
 
 
-def machine(names):
-    """Of benchmarks that ran on one model of machine, with the latest date."""
-    latest = max((RESULTS[name]["machine"] for name in names), key=lambda each: each["date"])
-    return (
-        "{gpu}, {cpu}, CUDA {cuda}, cuDNN {cudnn}, Python {python}, PyTorch {torch}, "
-        "PyCUDA {pycuda}; {date}.\n".format(**latest)
-    )
-
-
 def machines(names):
-    by_gpu = {}
+    """A line for each machine and date, with the benchmarks that ran then."""
+    line = (
+        "{gpu}, {cpu}, CUDA {cuda}, cuDNN {cudnn}, Python {python}, PyTorch {torch}, "
+        "PyCUDA {pycuda}; {date}.\n"
+    )
+    runs = {}
     for name in names:
-        by_gpu.setdefault(RESULTS[name]["machine"]["gpu"], []).append(name)
-    if len(by_gpu) == 1:
-        return machine(names)
-    return "".join(f"- {', '.join(group)}: {machine(group)}" for group in by_gpu.values())
+        runs.setdefault(line.format(**RESULTS[name]["machine"]), []).append(name)
+    if len(runs) == 1:
+        return next(iter(runs))
+    return "".join(f"- {', '.join(group)}: {run}" for run, group in runs.items())
 
 
 def fill(page, blocks):
@@ -196,13 +205,15 @@ def draw(rows, path):
 
 
 def main():
-    groups = {each.__name__: list(each()) for each in (host, layers, resnet, attention, sequences)}
+    compared = host, layers, resnet, attention, serving, sequences
+    groups = {each.__name__: list(each()) for each in compared}
     rows = {label: times for group in groups.values() for label, *times in group}
     headlines = [(title, *rows[label]) for title, label in HEADLINES.items()]
     blocks = {name: comparison(rows) for name, rows in (groups | {"headlines": headlines}).items()}
     blocks |= {name: memory_bound(name) for name in ("classic", "model_layers")}
     groups["classic"] = [versus(*row) for row in RESULTS["classic"]["float16_nhwc_us"].items()]
     blocks["changes"] = table(("", "New, µs", "Repeated, µs", "Cost"), changes())
+    blocks["new_lengths"] = table(("", "Ours, µs", "Theirs, µs", "Compilations"), new_lengths())
     blocks["starting"] = table(("", "ms"), ((label, f"{ms:,.0f}") for label, ms in starting()))
     for page, names in (("README.md", HEADLINED), ("docs/performance.md", RESULTS)):
         fill(ROOT / page, blocks | {"machine": machines(names)})
