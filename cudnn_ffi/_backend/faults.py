@@ -184,6 +184,11 @@ FAULTS = {
         "Engine 0 gives wrong values with groups on 9.19 and 9.29",
         rules_out=engines(_FORWARD, 0, where=lambda offer: _has(offer, "int32")),
     ),
+    "unaligned_factors": Fault(
+        "A product of two 8-bit factors, with a number of terms that is no multiple of 16",
+        "The factors are copied, and padded with zeros",
+        "9.10.2 reads them only in aligned rows",
+    ),
     "kernel_cache": Fault(
         "A kernel from cuDNN's kernel cache, for other lengths than it was compiled for",
         "The cache is not used: changing lengths are padded",

@@ -28,11 +28,10 @@ def _with_sound_channels(program: Program, x: View, y: View) -> Iterator[Sequenc
         yield x, y
         return
     wide = [program.scratch((v.shape[0], 3, *v.shape[2:]), v.dtype, "NHWC") for v in (x, y)]
-    origin = (0,) * x.spec.ndim
     program.fill(wide[0], 0)
-    program.copy(x, wide[0].window(origin, x.shape))
+    program.copy(x, wide[0].sliced(1, 0, 1))
     yield wide
-    program.copy(wide[1].window(origin, y.shape), y)
+    program.copy(wide[1].sliced(1, 0, 1), y)
 
 
 class _PoolProblem(Problem):

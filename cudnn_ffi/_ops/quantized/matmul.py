@@ -106,14 +106,14 @@ class QuantizedMatmul(Scaled, name="quantized_matmul"):
 
     @property
     def _room(self) -> int:
-        """For the terms of a sum. cuDNN 9.10 reads two 8-bit factors only in aligned rows."""
+        """For the terms of a sum: see the fault "unaligned_factors"."""
         return self.terms + -self.terms % FULL_ALIGNMENT * (self.a.dtype not in HALVES)
 
     def _aligned(self, program: Program, rows: View) -> View:
         if self._room == self.terms:
             return program.dense(rows)
         program.fill(room := program.scratch((*rows.shape[:-1], self._room), rows.dtype), 0)
-        program.copy(rows, room.view(rows.shape, room.strides))
+        program.copy(rows, room.sliced(rows.spec.ndim - 1, 0, self.terms))
         return room
 
     def _weights(self, program: Program, graph: Description) -> Value:
