@@ -208,15 +208,24 @@ def test_no_compiled_engine_takes_a_lone_grouped_convolution(h100):
     assert not any(each._executable.is_compiled for each in (plan, *plan.alternatives()))
 
 
-@pytest.mark.parametrize("sides", [(4, 12, 16), (1, 24), (24,)], ids=str)
-def test_one_channel_is_pooled_among_three(h100, sides):
-    x, libraries = single(5, 1, *sides), (cudnn.load(), cudnn.load().restricted("9.10.2"))
-    now, then = (graph_of(cudnn.max_pool.plan(x, 1, device=h100, library=e)) for e in libraries)
+@pytest.mark.parametrize(
+    ("shape", "window", "wide"),
+    [
+        ((5, 1, 4, 12, 16), 2, (5, 3, 4, 12, 16)),
+        ((3, 1, 1, 24), 1, (3, 3, 1, 24)),
+        ((3, 1, 24), 2, (3, 3, 1, 24)),
+    ],
+    ids=str,
+)
+def test_one_channel_is_pooled_among_three(h100, shape, window, wide):
+    now, then = (
+        graph_of(cudnn.max_pool.plan(single(*shape), window, device=h100, library=each))
+        for each in (cudnn.load(), cudnn.load().restricted("9.10.2"))
+    )
     rules_out = FAULTS["one_channel_pooling"].rules_out
     assert rules_out(Offer(now, 0, {}, frozenset()))
     assert not rules_out(Offer(then, 0, {}, frozenset()))
-    shape = (5, 3, *now.values[0].spec.shape[2:])
-    assert then.values[0].spec == TensorSpec(shape, "float32", layout="NHWC")
+    assert then.values[0].spec == TensorSpec(wide, "float32", layout="NHWC")
 
 
 def test_a_selected_constant_is_noticed(h100):

@@ -43,7 +43,7 @@ def test_a_regrouped_depthwise_layer_keeps_its_channels_apart():
     graph = cudnn.Graph()
     y = cudnn.conv(graph.input("x", TensorSpec(x.shape, x.dtype)), graph.constant(w), groups=8)
     plan = graph.plan({"y": y})
-    assert (8, 4, 3, 3) in [task.request.problem.w.shape for task in plan.tasks[-1:]]
+    assert plan.tasks[-1].request.problem.w.shape == (8, 4, 3, 3)
     assert plan(x=x)["y"].ravel().tolist() == (x[0] * w[:, 0]).sum((1, 2)).tolist()
 
 
