@@ -47,6 +47,12 @@ def _is_odd_compiled_convolution(offer: Offer) -> bool:
     return graph.geometry.groups > 1 or not all(has_layout(v.spec, "NHWC") for v in graph.values)
 
 
+def _compiles_for_one_pixel(offer: Offer) -> bool:
+    nodes = (node for node in offer.graph.nodes if "conv_desc" in node.attributes)
+    inputs: list[Any] = [node.attributes.get("dy") or node.attributes["x"] for node in nodes]
+    return offer.is_compiled and any(max(value.spec.shape[2:]) == 1 for value in inputs)
+
+
 def _has_shared_factor(offer: Offer) -> bool:
     products = (node for node in offer.graph.nodes if node.kind == "operation_matmul")
     factors: list[Any] = [node.attributes[name] for node in products for name in ("adesc", "bdesc")]
@@ -60,10 +66,10 @@ def _has_one_column(offer: Offer) -> bool:
     return is_meant and [value.spec.shape[-1] for value in products] == [1]
 
 
-def _selects_a_constant(offer: Offer) -> bool:
-    selections = (node.attributes for node in offer.graph.nodes if "tdesc" in node.attributes)
-    operands: list[Any] = [each[name] for each in selections for name in ("xdesc", "bdesc")]
-    return any(value.constant is not None for value in operands)
+def _selects_a_broadcast(offer: Offer) -> bool:
+    selections: list[Any] = [n.attributes for n in offer.graph.nodes if "tdesc" in n.attributes]
+    pairs = ((each[name], each["ydesc"]) for each in selections for name in ("xdesc", "bdesc"))
+    return any(value.spec.size == 1 or value.spec.size < y.spec.size for value, y in pairs)
 
 
 def _pools_one_channel(offer: Offer) -> bool:
@@ -145,6 +151,12 @@ FAULTS = {
     "average_in_graph": Fault(
         "Average pooling in a graph", "The legacy call", "Refused by 8.5.0", before=(8, 6)
     ),
+    "average_of_one": Fault(
+        "The same, with a window of one element",
+        "The elements are copied",
+        "No engine for several channels on 8.7.0 and 8.9.7",
+        before=(9, 10, 2),
+    ),
     "softplus_tail": Fault(
         "softplus of numbers far from 0",
         "Its tails are computed by other nodes",
@@ -166,12 +178,12 @@ FAULTS = {
         "It is computed by other nodes",
         "The sloped line wins wherever it is higher, on 9.19",
     ),
-    "selected_constant": Fault(
-        "`binary_select` with a constant, as in the nodes that stand in for a sloped `relu`",
+    "selected_broadcast": Fault(
+        "`binary_select` of a constant or another operand that is broadcast",
         _SEPARATE,
-        "Building the plan for those nodes ends the process on 8.7.0",
+        "Building the plan ends the process on 8.7.0",
         before=(8, 9, 7),
-        rules_out=_selects_a_constant,
+        rules_out=_selects_a_broadcast,
     ),
     "slow_depthwise": Fault(
         "A depthwise convolution with a bias, a residual or an activation",
@@ -249,6 +261,13 @@ FAULTS = {
         _PASSED_OVER,
         "Half of the elements are wrong with two groups of 17 channels on 9.19",
         rules_out=_is_odd_compiled_convolution,
+    ),
+    "one_pixel": Fault(
+        "A convolution of images with one pixel, on an engine compiled at run time",
+        _PASSED_OVER,
+        "With a bias, engine 4 never finishes on 8.9.7; one hangs on 9.1.0 too",
+        before=(9, 10, 2),
+        rules_out=_compiles_for_one_pixel,
     ),
     "uneven_gradient": Fault(
         "A gradient with uneven padding",
@@ -553,6 +572,15 @@ FAULTS = {
         _SEPARATE,
         "Reported: cudnn-frontend's dln.h always gives one there",
         before=(8, 9, 6),
+    ),
+    "early_norm": Fault(
+        "A norm in a graph, queued right behind the kernel that writes its input",
+        "A memset goes between them, which waits for that kernel",
+        "Layer and RMS norm read rows that a product has yet to write, on 9.10.2; so does a "
+        "gradient on 9.14",
+        since=(9, 2),
+        before=(9, 19),
+        gpus=(90, 129),
     ),
     "norm_residual": Fault(
         "Layer or RMS norm with a residual",

@@ -207,6 +207,9 @@ class Program:
         """Add a graph whose places are operands."""
         if self.options.api == "legacy":
             unsupported("api='legacy' leaves out the graph API")
+        is_norm = description.has("norm_forward") or description.has("norm_backward")
+        if is_norm and self.has_fault("early_norm"):
+            self.fill(self.scratch([1], "float32"), 0)
         self.steps.append(GraphStep(self.target, description, self.options))
 
     def ask(self, function: str, *arguments: object) -> None:

@@ -114,6 +114,14 @@ def test_pooling(shape, dtype, window, api, operation, monkeypatch):
     case.check(operation, {"x": x, "window": window, "api": api, "tune": not api}, {"y": y})
 
 
+@pytest.mark.needs("graph_api", "resample")
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_an_average_of_one_element_is_that_element(layout):
+    x = (case := checked("float32", layout)).normal((3, 8, 5, 24))
+    arguments = {"x": x, "window": 1, "stride": (2, 5), "api": "graph"}
+    case.check(cudnn.avg_pool, arguments, {"y": x.data[..., ::2, ::5]})
+
+
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize("dtype", ["bfloat16"])
 def test_a_grouped_convolution_of_one_pixel_with_swish(dtype, layout):
@@ -443,6 +451,16 @@ def test_a_fused_product_with_one_column_finishes(inner):
     graph = graph_of(lambda g, a, b, bias: cudnn.scale(cudnn.matmul(a, b, bias), 0.25))
     case.check(graph, {"a": a, "b": b, "bias": bias}, {"y": (a @ b + bias) * 0.25})
     case.check(cudnn.matmul, {"a": a, "b": b}, {"y": a @ b})
+
+
+@pytest.mark.parametrize("shape", [(3, 72, 1, 1), (256, 32, 1), (1, 32, 1, 1, 1)], ids=str)
+def test_a_convolution_of_one_pixel_finishes(shape):
+    case = checked("float16", "NHWC", engines=4)
+    x, w, bias = case.normal(shape), case.normal((24, *shape[1:]), 1 / 8), case.normal((24,))
+    y = x.reshape(shape[0], -1).data @ w.reshape(24, -1).data.T + bias.data
+    y = y.reshape(*y.shape, *shape[2:])
+    case.check(cudnn.conv, {"x": x, "w": w, "bias": bias}, {"y": y})
+    case.check(cudnn.conv, {"x": x, "w": w, "bias": bias, "activation": "tanh"}, {"y": np.tanh(y)})
 
 
 def test_a_dilated_gradient_with_a_long_stride_leaves_the_process_alive():

@@ -228,13 +228,44 @@ def test_one_channel_is_pooled_among_three(h100, shape, window, wide):
     assert then.values[0].spec == TensorSpec(wide, "float32", layout="NHWC")
 
 
-def test_a_selected_constant_is_noticed(h100):
-    def is_ruled_out(compute):
-        graph = graph_of(Case([single(8, 64)], compute).plan(device=h100))
-        return FAULTS["selected_constant"].rules_out(Offer(graph, 0, {}, frozenset()))
+def test_a_selected_broadcast_is_noticed(h100):
+    def is_ruled_out(compute, *others):
+        graph = graph_of(Case([single(8, 64), *others], compute).plan(device=h100))
+        return FAULTS["selected_broadcast"].rules_out(Offer(graph, 0, {}, frozenset()))
+
+    def select(g, x, other):
+        return g.pointwise("binary_select", x, other, g.pointwise("cmp_lt", x, 0.0))
 
     assert is_ruled_out(lambda g, x: g.pointwise("relu", x, lower_clip_slope=0.5, upper_clip=3))
+    assert is_ruled_out(select, single(1, 1))
+    assert not is_ruled_out(select, single(8, 64))
     assert not is_ruled_out(lambda g, x: g.pointwise("softplus", x))
+
+
+@pytest.mark.parametrize(
+    ("sides", "is_ruled_out"), [((1,), True), ((1, 1), True), ((1, 1, 1), True), ((1, 3), False)]
+)
+def test_no_compiled_engine_convolves_one_pixel(h100, sides, is_ruled_out):
+    x, w = image(3, 72, *sides), image(24, 72, *[1] * len(sides))
+    forward = cudnn.conv.plan(x, w, device=h100)
+    plans = forward, cudnn.conv.plan(x, w, half(24), device=h100), *map(forward.backward, "xw")
+    for graph in map(graph_of, plans):
+        compiled, ready = (Offer(graph, 4, {}, frozenset(n)) for n in (["RUNTIME_COMPILATION"], []))
+        assert FAULTS["one_pixel"].rules_out(compiled) == is_ruled_out
+        assert not FAULTS["one_pixel"].rules_out(ready)
+
+
+@pytest.mark.parametrize(("release", "waits"), [("9.14", True), ("9.19", False)])
+def test_a_norm_that_could_start_early_follows_a_memset(h100, release, waits):
+    x, scale = half(64, 384), half(384)
+    where = {"device": h100, "library": cudnn.load().restricted(release)}
+    rows = cudnn.layer_norm.plan(x, scale, scale, training=True, **where)
+    fused = Case([x, scale], lambda g, x, s: cudnn.rms_norm(x * 2, s)).plan(**where)
+    channels = cudnn.batch_norm.plan(X, single(16), single(16), training=True, api="graph", **where)
+    for plan in (rows, rows.backward(), fused, channels):
+        *before, norm = (call.name for call in plan._executable.calls)
+        assert norm.startswith("engine")
+        assert before[-1:] == ["cuMemsetD8Async"] * waits
 
 
 def test_without_runtime_fusion_nothing_is_compiled(h100):

@@ -227,3 +227,12 @@ def call_the_causal_convolution():
     single, silu = library.raw.CUDNN_DATA_FLOAT, library.raw.CUDNN_CAUSAL_CONV1D_ACTIVATION_SILU
     assert seen == [[*forward, single, silu], [*backward, single, single, silu]]
     assert [each.addresses[0] for each in cleared] == [address_of(dw), address_of(dbias)]
+
+
+def test_an_older_release_copies_the_averages_of_single_elements(gpu):
+    x, y = ours((1, 1, 5, 24), (1, 1, 3, 5))
+    old = {"library": cudnn.load().restricted("8.9.7"), "api": "graph"}
+    launches = gpu.launches(cudnn.avg_pool, x, 1, stride=(2, 5), out=y, **old)
+    assert [*in_words(launches, {"x": x, "y": y})] == [
+        "move(4 to 4, y, x, 5 by [4, 20, 0], 3 by [20, 192, 0])"
+    ]

@@ -81,6 +81,12 @@ class Pool(_PoolProblem, name="pool"):
         average = f"AVGPOOL_{'IN' if pooling.count_padding else 'EX'}CLUDE_PADDING"
         mode = "MAXPOOL" if pooling.mode == "max" else average
         program.avoid("average_in_graph", pooling.mode != "max")
+        is_pick = pooling.mode != "max" and max(size) == 1 and not any(padding)
+        if is_pick and program.has_fault("average_of_one"):
+            x, y = program["x"], program["y"]
+            steps = *[1] * (x.spec.ndim - len(size)), *stride
+            program.copy(x.view(y.shape, [a * b for a, b in zip(x.strides, steps, strict=True)]), y)
+            return
         is_line = len(size) == 1 and program.has_fault("pooling_in_1d")
         if is_line:
             size, stride, padding = (1, *size), (1, *stride), (0, *padding)
