@@ -30,7 +30,7 @@ from cudnn_ffi._tensors.spec import (
     memory_order,
 )
 from cudnn_ffi._tensors.variables import Late, Scalar, derived
-from cudnn_ffi._tensors.view import SCRATCH, View
+from cudnn_ffi._tensors.view import SCRATCH, View, shared
 
 Factor = float | Late
 
@@ -250,6 +250,14 @@ class Program:
             self._convert(source, target, alpha, beta)
         else:
             self.call("cudnnTransformTensor", alpha, source, beta, target)
+        return target
+
+    def pad(self, source: View, target: View, before: Sequence[int] = ()) -> View:
+        """target = source among zeros, by default in the corner. Negative padding crops."""
+        kept, place = shared(source, target, before or [0] * target.spec.ndim)
+        if place.shape != target.shape:
+            self.fill(target, 0)
+        self.copy(kept, place)
         return target
 
     def _convert(self, source: View, target: View, alpha: Factor, beta: Factor) -> None:

@@ -94,6 +94,13 @@ class View:
         shape = (*self.shape[:axis], count, *self.shape[axis + 1 :])
         return self.view(shape, self.strides, start * self.strides[axis])
 
+    def selected(self, ranges: Sequence[range]) -> View:
+        """Those indices of the last axes, in rising order."""
+        ranges = [*map(range, self.shape[: self.spec.ndim - len(ranges)]), *ranges]
+        axes = list(zip(ranges, self.strides, strict=True))
+        start = sum(min(each[0], each[-1]) * stride for each, stride in axes) if all(ranges) else 0
+        return self.view([*map(len, ranges)], [abs(r.step) * stride for r, stride in axes], start)
+
     def tidy(self) -> View:
         """With row-major strides on axes of size 1, by which cuDNN also tells packed tensors."""
         strides, reach = list(self.strides), 1

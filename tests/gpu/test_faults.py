@@ -456,9 +456,8 @@ def test_a_fused_product_with_one_column_finishes(inner):
 @pytest.mark.parametrize("shape", [(3, 72, 1, 1), (256, 32, 1), (1, 32, 1, 1, 1)], ids=str)
 def test_a_convolution_of_one_pixel_finishes(shape):
     case = checked("float16", "NHWC", engines=4)
-    x, w, bias = case.normal(shape), case.normal((24, *shape[1:]), 1 / 8), case.normal((24,))
-    y = x.reshape(shape[0], -1).data @ w.reshape(24, -1).data.T + bias.data
-    y = y.reshape(*y.shape, *shape[2:])
+    (x, w, y), bias = layer(case, shape, (24, *shape[1:])), case.normal((24,))
+    y = (y + bias.reshape(24, *shape[2:])).data
     case.check(cudnn.conv, {"x": x, "w": w, "bias": bias}, {"y": y})
     case.check(cudnn.conv, {"x": x, "w": w, "bias": bias, "activation": "tanh"}, {"y": np.tanh(y)})
 

@@ -149,7 +149,7 @@ class Driver:
 
     def cuPointerGetAttributes(self, count, attributes, slots, address):
         base = Address(address).base
-        if base in self.allocations:
+        if address - base < self.allocations.get(base, 0):
             values = {1: CONTEXT, 2: 2, 7: base, 11: base, 12: self.allocations[base]}
             for attribute, slot in zip(attributes, slots, strict=True):
                 ffi.cast("uint64_t *", slot)[0] = values.get(attribute, 0)

@@ -123,9 +123,7 @@ def _with_whole_rows(staging: Staging, batch: Batch, name: str, array: View) -> 
     if name in program.outputs:
         staging.callback(program.copy, copy.sliced(3, 0, head), array)
     else:
-        if width > head:
-            program.fill(copy, 0)
-        program.copy(array, copy.sliced(3, 0, head))
+        program.pad(array, copy)
     return copy
 
 

@@ -132,14 +132,13 @@ def _padded(program: Program, job: Job, layout: str, symmetric: bool) -> Iterato
     start = (0, 0, *(before - pad for before, pad in zip(g.pad_before, even, strict=True)))
     sizes = (size - 2 * pad for size, pad in zip(g.padded(x.shape), even, strict=True))
     padded = program.scratch((*x.shape[:2], *sizes), x.dtype, layout)
-    outer, inner = shared(x, padded, start)
     job = job._replace(x=padded, geometry=dataclasses.replace(g, pad_before=even, pad_after=even))
     if job.form != DATA:
-        program.fill(padded, 0)
-        program.copy(outer, inner)
+        program.pad(x, padded, start)
         yield job
         return
     yield job._replace(accumulate=False)
+    outer, inner = shared(x, padded, start)
     if outer.shape != x.shape and not job.accumulate:
         program.fill(x, 0)
     program.copy(inner, outer, beta=float(job.accumulate))

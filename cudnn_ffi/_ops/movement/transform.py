@@ -19,7 +19,7 @@ from cudnn_ffi._planning.program import Program
 from cudnn_ffi._tensors.dtypes import FLOATS
 from cudnn_ffi._tensors.spec import Layout, TensorSpec, layout_name, like, preferred_layout
 from cudnn_ffi._tensors.variables import Rule, Scalar, is_neutral
-from cudnn_ffi._tensors.view import View, shared
+from cudnn_ffi._tensors.view import View
 
 
 @dataclass(frozen=True)
@@ -100,8 +100,7 @@ class Transform(Problem, name="transform"):
 
     def _call(self, program: Program, change: Rearrangement, x: View, y: View, layout: str) -> None:
         if _shifts(program, change):
-            program.fill(y, 0)
-            program.copy(*shared(x, y, change.pad_before))
+            program.pad(x, y, change.pad_before)
             return
         descriptor = TensorTransformDescriptor(
             layout=layout,

@@ -124,13 +124,6 @@ class Permute(_Seen, name="permute"):
         return {"x": at["dy"].permute([self.axes.index(axis) for axis in range(self.x.ndim)])}
 
 
-def _selected(x: View, ranges: Sequence[range]) -> View:
-    """With the indices of each axis in rising order."""
-    axes = list(zip(ranges, x.strides, strict=True))
-    start = sum(min(each[0], each[-1]) * stride for each, stride in axes) if all(ranges) else 0
-    return x.view([*map(len, ranges)], [abs(each.step) * stride for each, stride in axes], start)
-
-
 def _reversed(ranges: Sequence[range]) -> list[int]:
     return [axis for axis, each in enumerate(ranges) if each.step < 0 and len(each) > 1]
 
@@ -141,13 +134,13 @@ class Slice(_Move, name="slice"):
     ranges: tuple[range, ...]
 
     def outputs(self) -> dict[str, TensorSpec]:
-        return {"y": like(_selected(View(self.x, ""), self.ranges).spec)}
+        return {"y": like(View(self.x, "").selected(self.ranges).spec)}
 
     def views(self, x: View) -> list[View] | None:
-        return None if _reversed(self.ranges) else [_selected(x, self.ranges)]
+        return None if _reversed(self.ranges) else [x.selected(self.ranges)]
 
     def legacy(self, program: Program) -> None:
-        move(program, _selected(program["x"], self.ranges), program["y"], _reversed(self.ranges))
+        move(program, program["x"].selected(self.ranges), program["y"], _reversed(self.ranges))
 
     def gradients(self, at: Pullback, wanted: Sequence[str]) -> dict[str, Any]:
         return at.run(SliceBackward(at.outputs["y"], self.ranges, self.x.shape))
@@ -165,7 +158,7 @@ class SliceBackward(_Move, name="slice_backward"):
     def legacy(self, program: Program) -> None:
         if self.dy.size < math.prod(self.shape):
             program.fill(program["dx"], 0)
-        move(program, program["dy"], _selected(program["dx"], self.ranges), _reversed(self.ranges))
+        move(program, program["dy"], program["dx"].selected(self.ranges), _reversed(self.ranges))
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,7 @@ def _with_sound_channels(program: Program, x: View, y: View) -> Iterator[Sequenc
         yield x, y
         return
     wide = [program.scratch((v.shape[0], 3, *v.shape[2:]), v.dtype, "NHWC") for v in (x, y)]
-    program.fill(wide[0], 0)
-    program.copy(x, wide[0].sliced(1, 0, 1))
+    program.pad(x, wide[0])
     yield wide
     program.copy(wide[1].sliced(1, 0, 1), y)
 
@@ -83,9 +82,8 @@ class Pool(_PoolProblem, name="pool"):
         program.avoid("average_in_graph", pooling.mode != "max")
         is_pick = pooling.mode != "max" and max(size) == 1 and not any(padding)
         if is_pick and program.has_fault("average_of_one"):
-            x, y = program["x"], program["y"]
-            steps = *[1] * (x.spec.ndim - len(size)), *stride
-            program.copy(x.view(y.shape, [a * b for a, b in zip(x.strides, steps, strict=True)]), y)
+            picked = map(range, [0] * len(size), self.x.shape[-len(size) :], stride)
+            program.copy(program["x"].selected([*picked]), program["y"])
             return
         is_line = len(size) == 1 and program.has_fault("pooling_in_1d")
         if is_line:

@@ -176,7 +176,7 @@ class Pooling:
         for of_x, of_y in self._phases(y.shape):
             roles = (of_x, of_y) if is_forward else (of_y, of_y, of_x, of_x)
             *sources, result = (
-                o and _every(o, r) for o, r in zip((*inputs, output), roles, strict=True)
+                o and o.selected(r) for o, r in zip((*inputs, output), roles, strict=True)
             )
             assert result is not None
             with program.temporaries():
@@ -230,14 +230,6 @@ class Pooling:
 
 def _as_volume(images: View) -> View:
     return images.permute((0, 2, 3, 1)).unsqueeze(1)
-
-
-def _every(operand: View, ranges: Sequence[range]) -> View:
-    """Those elements of the last axes."""
-    ranges = [*map(range, operand.shape[: -len(ranges)]), *ranges]
-    pairs = list(zip(ranges, operand.strides, strict=True))
-    strides, start = [r.step * n for r, n in pairs], sum(r.start * n for r, n in pairs)
-    return operand.view([*map(len, ranges)], strides, start)
 
 
 def _overhang(moves: Geometry, shape: Shape, reach: Shape) -> Shape:

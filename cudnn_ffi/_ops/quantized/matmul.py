@@ -112,9 +112,7 @@ class QuantizedMatmul(Scaled, name="quantized_matmul"):
     def _aligned(self, program: Program, rows: View) -> View:
         if self._room == self.terms:
             return program.dense(rows)
-        program.fill(room := program.scratch((*rows.shape[:-1], self._room), rows.dtype), 0)
-        program.copy(rows, room.sliced(rows.spec.ndim - 1, 0, self.terms))
-        return room
+        return program.pad(rows, program.scratch((*rows.shape[:-1], self._room), rows.dtype))
 
     def _weights(self, program: Program, graph: Description) -> Value:
         """The engines read them, and their scales, column by column."""
