@@ -72,6 +72,7 @@ class Branch:
 
     def __init__(self, proto: onnx.GraphProto, opsets: Mapping[str, int]) -> None:
         self.constants = {each.name: onnx.numpy_helper.to_array(each) for each in proto.initializer}
+        self.inputs = [each.name for each in proto.input]
         self.outputs = [each.name for each in proto.output]
         self.needed, self.nodes = set(self.outputs), list[Node]()
         for node in (Node(each, opsets) for each in reversed(proto.node)):

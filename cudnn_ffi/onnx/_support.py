@@ -62,7 +62,7 @@ def problems(source: Source, on_host: set[str]) -> Iterator[Problem]:
             yield node, ""
         elif node.op in OPERATORS and (reads_data or _inputs_of_kind(Described, node)):
             yield from ((node, each) for each in OPERATORS[node.op].problems(node))
-        elif node.op != "If" and (reads_data or node.branches):
+        elif node.op != "If" and (reads_data or (node.branches and node.op != "Loop")):
             yield node, ""
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping
 from typing import Any
@@ -17,6 +18,7 @@ from cudnn_ffi.onnx._patterns import Op, Recogniser
 from cudnn_ffi.onnx._source import Source
 
 _Scope = MutableMapping[str, Value]
+_MOST_TURNS = 1000
 
 
 class Translation:
@@ -25,7 +27,7 @@ class Translation:
     def __init__(self, source: Source, inputs: Mapping[str, Any], half: str | None) -> None:
         """Each of `inputs` is a `TensorSpec` or a host array."""
         self._source, self._builder = source, (builder := Builder(half))
-        self._recogniser = Recogniser(builder)
+        self._recogniser, self._turns = Recogniser(builder), itertools.count()
         self.failures: list[tuple[Node, Exception]] = []
         scope = {"": None, **inputs}
         for index, (name, each) in enumerate(inputs.items()):
@@ -62,12 +64,32 @@ class Translation:
             branch = node.attributes["then_branch" if operands[0].item() else "else_branch"]
             results = self._branch(branch, scope)
             return [results[name] for name in branch.outputs if results.keys() >= {*branch.outputs}]
+        if node.op == "Loop":
+            return self._loop(node.attributes["body"], scope, *operands)
         if all(map(is_host, operands)) and node.op != "CastLike":
             return node.on_host(operands)
         builder.node, builder._origin = node, node.label
         found = OPERATORS[node.op].function(builder, *operands, **node.attributes)
         first, *others = found if isinstance(found, list) else [found]
         return [self._recogniser.best(first, Op(node.op, operands, node.attributes)), *others]
+
+    def _loop(
+        self, body: Branch, scope: _Scope, most: Value = None, test: Value = None, *carried: Value
+    ) -> list[Value]:
+        """It reads only constants and shapes, so it runs here. Exporters compute indices so."""
+        goes_on, rows = np.array(test is None or test.item()), list[list[Value]]()
+        while (test is None or goes_on) and (most is None or len(rows) < most.item()):
+            if next(self._turns) >= _MOST_TURNS:
+                raise ValueError(f"over {_MOST_TURNS} turns of loops")
+            given = dict(zip(body.inputs, (np.array(len(rows)), goes_on, *carried), strict=True))
+            if len(results := self._branch(body, ChainMap(given, scope))) < len({*body.outputs}):
+                return []
+            goes_on, *found = map(results.__getitem__, body.outputs)
+            carried = tuple(found[: len(carried)])
+            rows.append(found[len(carried) :])
+        if not rows and len(body.outputs) > 1 + len(carried):
+            raise ValueError("a scan output of no turns")
+        return [*carried, *map(np.stack, zip(*rows, strict=True))]
 
 
 def _unless_empty(value: Value) -> Value:

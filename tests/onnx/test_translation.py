@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import cudnn_ffi as cudnn
 from cudnn_ffi.onnx import backend
 from tests.onnx import judge
 from tests.onnx.models import CONVOLUTIONAL, LAYERS, LOOKALIKES, expected_of, model_of, noise_for
@@ -92,6 +93,44 @@ def test_a_branch_is_chosen_by_the_shape():
     proto = model_of("float[n] x", "float[n] y", body, one=1)
     assert results_of(proto, np.float32([3]))[0].tolist() == [-3]
     assert results_of(proto, np.float32([3, 4]))[0].tolist() == [6, 8]
+
+
+def looping(arguments, test, term="i"):
+    """Adds to x the sum of a term over the turns, and the sum of its partial sums."""
+    body = f"""n = Size(x) last, all = Loop({arguments}, zero) <body = turn (
+            int64 i, bool before, int64 sum) => (bool after, int64 next, int64 kept) {{
+            next = Add(sum, {term}) after = {test} kept = Identity(next) }}>
+        total = ReduceSum<keepdims=0>(all) both = Add(last, total) y = Add(x, both)"""
+    return model_of("int64[n] x", "int64[n] y", body, zero=0, five=5, yes=True, no=False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "test", "added"),
+    [
+        ('n, ""', "Identity(no)", 3 + 4),  # with no condition given, that of the body is ignored
+        ('"", yes', "Less(next, five)", 6 + 10),
+        ("n, yes", "Less(next, five)", 3 + 4),
+        ("five, yes", "Less(next, n)", 3 + 4),
+    ],
+)
+def test_a_loop_on_shapes_runs_on_the_host(arguments, test, added):
+    assert results_of(looping(arguments, test), [1, 2, 3])[0].tolist() == [
+        added + n for n in (1, 2, 3)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("proto", "reason"),
+    [
+        (looping('"", yes', "Identity(yes)"), "over 1000 turns"),
+        (looping("n, no", "Identity(yes)"), "of no turns"),
+        (looping("n, yes", "Identity(yes)", "x"), "Loop"),
+    ],
+    ids=["endless", "no turn", "on data"],
+)
+def test_other_loops_are_refused(proto, reason):
+    with pytest.raises((ValueError, cudnn.NotSupportedError), match=reason):
+        results_of(proto, [1, 2, 3])
 
 
 def test_shrinking_in_opset_10_rounds_up():
