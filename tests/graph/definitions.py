@@ -211,7 +211,8 @@ def pool_backward(p, at):
 
 
 def softmax(p, at):
-    logarithm = at.x - at.x.logsumexp(p.axis)
+    lags = at.x - at.x.data.max(p.axis, keepdims=True)  # beside -1e38, a logarithm is lost
+    logarithm = lags - lags.logsumexp(p.axis)
     return logarithm if p.log else logarithm.exp()
 
 
@@ -219,6 +220,14 @@ def softmax_backward(p, at):
     if p.log:
         return at.dy - at.y.exp() * at.dy.sum(p.axis)
     return at.y * (at.dy - (at.dy * at.y).sum(p.axis))
+
+
+def take(p, at):
+    x = _data(at.x)
+    size, margins = x.shape[p.axis], [(0, axis == p.axis) for axis in range(x.ndim)]
+    longer = np.pad(x, np.int64(margins), constant_values=np.nan if x.dtype.kind == "f" else 0)
+    is_inside = (-size <= at.indices) & (at.indices < size)
+    return longer.take(np.where(is_inside, at.indices % size, size), p.axis)
 
 
 def _slices(ranges):
@@ -282,7 +291,7 @@ DEFINITIONS = {
     for each in (
         *(pointwise, fusion, op_tensor, conv, conv_backward_data, conv_backward_weights),
         *(batch_norm, batch_norm_backward, group_norm, norm, matmul, matmul_backward, reduce),
-        *(pool, pool_backward, softmax, softmax_backward, pad, cross_entropy, rnn),
+        *(pool, pool_backward, softmax, softmax_backward, pad, take, cross_entropy, rnn),
         local_response_norm,
     )
 } | {
@@ -308,7 +317,6 @@ DEFINITIONS = {
     "scale": lambda p, at: at.x * at.factor,
     "slice": lambda p, at: _data(at.x)[_slices(p.ranges)],
     "slice_backward": lambda p, at: _pulled(at.dy, (x := _zeros(p.shape))[_slices(p.ranges)], x),
-    "take": lambda p, at: _data(at.x).take(at.indices, p.axis),
     "unary": _unary,
     "unary_backward": _backward_of(_unary, "x"),
 }

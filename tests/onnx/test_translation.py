@@ -157,6 +157,13 @@ def test_operators_that_onnxs_cases_give_no_constants(body):
     np.testing.assert_allclose(results_of(proto, x), expected_of(proto, [x]), rtol=1e-5)
 
 
+def test_gathering_by_several_indices_checks_each():
+    proto = model_of("float[3, 4] x, int64[5, 2] at", "float[5] y", "y = GatherND(x, at)")
+    x = np.arange(12, dtype="float32").reshape(3, 4)
+    (y,) = results_of(proto, x, [[2, 1], [-3, -1], [0, 4], [2, -5], [3, 3]])
+    np.testing.assert_array_equal(y, [9, 3, np.nan, np.nan, np.nan])
+
+
 @pytest.mark.parametrize("op", ["GRU", "LSTM"])
 def test_each_gate_and_direction_gets_its_own_weights(op):
     rows, more = (15, ", linear_before_reset=1") if op == "GRU" else (20, "")

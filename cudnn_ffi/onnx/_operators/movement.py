@@ -205,8 +205,20 @@ def _rearranged(g: Builder, x: Value, indices: Host, *updates: Value) -> Value:
 
 
 @operator("GatherND")
-def gather_nd(g: Builder, x: Value, indices: Host, *, batch_dims: int) -> Value:
-    return _rearranged(g, x, indices)
+def gather_nd(g: Builder, x: Value, indices: Value, *, batch_dims: int) -> Value:
+    """Each index looks up its share of a position. One out of range leaves that far below 0."""
+    if is_host(indices):
+        return _rearranged(g, x, indices)
+    batch, depth = x.shape[:batch_dims], batch_dims + indices.shape[-1]
+    if depth > x.ndim or indices.shape[:-1][:batch_dims] != batch:
+        raise ValueError(f"indices of shape {indices.shape} do not fit data of shape {x.shape}")
+    total, sizes = math.prod(x.shape[:depth]), x.shape[batch_dims:depth]
+    places: Value = np.arange(0, total, math.prod(sizes)) - 2 * total * len(sizes)
+    places = places.reshape(batch + (1,) * (indices.ndim - 1 - batch_dims))
+    for axis, size in enumerate(sizes):
+        shares = g.tensor(np.arange(size) * math.prod(sizes[axis + 1 :]) + 2 * total)
+        places = g.arithmetic("add", cudnn.take(shares, indices[..., axis]), places)
+    return cudnn.take(g.tensor(x).reshape(total, *x.shape[depth:]), g.tensor(places))
 
 
 @operator("ScatterND", "ScatterElements")
