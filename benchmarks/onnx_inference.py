@@ -4,10 +4,11 @@ Each way runs in a process of its own. The first result counts from reading the 
 """
 
 import json
-import subprocess
+import multiprocessing
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -62,7 +63,7 @@ WAYS = {
 
 
 def one_way(way, name, batch, folder):
-    inputs = onnx_models.inputs_of(name, int(batch))
+    inputs = onnx_models.inputs_of(name, batch)
     torch.cuda.synchronize()  # starting CUDA is on neither clock
     started = time.perf_counter()
     step, result = WAYS[way](name, folder, inputs)
@@ -80,20 +81,23 @@ def write_half(name, folder):
     model.save_model_to_file(str(Path(folder, "half.onnx")))
 
 
-def measure(name, batch):
-    with tempfile.TemporaryDirectory() as folder:
-        write_half(name, folder)
-        commands = {way: [sys.executable, __file__, way, name, str(batch), folder] for way in WAYS}
-        found = {way: json.loads(subprocess.check_output(each)) for way, each in commands.items()}
-        first, *others = (np.load(Path(folder, f"{way}.npy")) for way in WAYS)
+def measure(name, batch, folder):
+    found = {}
+    for way in WAYS:
+        with ProcessPoolExecutor(1) as fresh:
+            found[way] = fresh.submit(one_way, way, name, batch, folder).result()
+    first, *others = (np.load(Path(folder, f"{way}.npy")) for way in WAYS)
     for other in others:
         np.testing.assert_allclose(other, first, rtol=0, atol=0.06 * np.abs(first).max())
     return found
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(json.dumps(one_way(*sys.argv[1:])))
-    else:
-        results = {f"{name}, batch {n}": measure(name, n) for name in FILES for n in (1, 32)}
-        print(json.dumps(results, indent=1))
+    multiprocessing.set_start_method("forkserver")
+    multiprocessing.set_forkserver_preload(["torch", "onnx", "onnxruntime"])  # slow to import
+    results = {}
+    for name in FILES:
+        with tempfile.TemporaryDirectory() as folder:
+            write_half(name, folder)
+            results |= {f"{name}, batch {n}": measure(name, n, folder) for n in (1, 32)}
+    print(json.dumps(results, indent=1))
