@@ -53,6 +53,10 @@ def _compiles_for_one_pixel(offer: Offer) -> bool:
     return offer.is_compiled and any(max(value.spec.shape[2:]) == 1 for value in inputs)
 
 
+def _compiles_short_epilogue(offer: Offer) -> bool:
+    return offer.is_compiled and offer.graph.has(_FORWARD) and 1 < len(offer.graph.nodes) <= 3
+
+
 def _has_shared_factor(offer: Offer) -> bool:
     products = (node for node in offer.graph.nodes if node.kind == "operation_matmul")
     factors: list[Any] = [node.attributes[name] for node in products for name in ("adesc", "bdesc")]
@@ -268,6 +272,14 @@ FAULTS = {
         "With a bias, engine 4 never finishes on 8.9.7; one hangs on 9.1.0 too",
         before=(9, 10, 2),
         rules_out=_compiles_for_one_pixel,
+    ),
+    "vain_compiling": Fault(
+        "A convolution with one or two pointwise nodes, on an engine compiled at run time",
+        _PASSED_OVER,
+        "On 8.7.0 most layers of ResNet-50 take about 8 s each to end with no fused engine",
+        before=(8, 9, 7),
+        gpus=(90, 90),
+        rules_out=_compiles_short_epilogue,
     ),
     "uneven_gradient": Fault(
         "A gradient with uneven padding",

@@ -255,6 +255,16 @@ def test_no_compiled_engine_convolves_one_pixel(h100, sides, is_ruled_out):
         assert not FAULTS["one_pixel"].rules_out(ready)
 
 
+def test_old_releases_compile_no_convolution_for_a_bias_alone(h100):
+    def is_ruled_out(*bias, notes=("RUNTIME_COMPILATION",), **keywords):
+        graph = graph_of(cudnn.conv.plan(X, W, *bias, padding=1, device=h100, **keywords))
+        return FAULTS["vain_compiling"].rules_out(Offer(graph, 0, {}, frozenset(notes)))
+
+    assert is_ruled_out(half(8)) and is_ruled_out(half(8), activation="relu")
+    assert not is_ruled_out() and not is_ruled_out(half(8), notes=())
+    assert not is_ruled_out(half(8), residual=image(2, 8, 8, 12), activation="relu")
+
+
 @pytest.mark.parametrize(("release", "waits"), [("9.14", True), ("9.19", False)])
 def test_a_norm_that_could_start_early_follows_a_memset(h100, release, waits):
     x, scale = half(64, 384), half(384)
