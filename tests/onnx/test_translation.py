@@ -120,16 +120,16 @@ def test_a_loop_on_shapes_runs_on_the_host(arguments, test, added):
 
 
 @pytest.mark.parametrize(
-    ("proto", "reason"),
+    ("proto", "error", "reason"),
     [
-        (looping('"", yes', "Identity(yes)"), "over 1000 turns"),
-        (looping("n, no", "Identity(yes)"), "of no turns"),
-        (looping("n, yes", "Identity(yes)", "x"), "Loop"),
+        (looping('"", yes', "Identity(yes)"), ValueError, "over 1000 turns"),
+        (looping("n, no", "Identity(yes)"), ValueError, "of no turns"),
+        (looping("n, yes", "Identity(yes)", "x"), cudnn.NotSupportedError, "Loop"),
     ],
     ids=["endless", "no turn", "on data"],
 )
-def test_other_loops_are_refused(proto, reason):
-    with pytest.raises((ValueError, cudnn.NotSupportedError), match=reason):
+def test_other_loops_are_refused(proto, error, reason):
+    with pytest.raises(error, match=reason):
         results_of(proto, [1, 2, 3])
 
 
