@@ -276,7 +276,7 @@ FAULTS = {
     "vain_compiling": Fault(
         "A convolution with one or two pointwise nodes, on an engine compiled at run time",
         _PASSED_OVER,
-        "On 8.7.0 most layers of ResNet-50 take about 8 s each to end with no fused engine",
+        "On 8.7.0 most layers of ResNet-50 compile five in vain, in over 3 s a layer",
         before=(8, 9, 7),
         gpus=(90, 90),
         rules_out=_compiles_short_epilogue,
@@ -796,6 +796,14 @@ FAULTS = {
     ),
     "non_finite_graph": Fault(
         "NaN through `min` or `max` in a fused `Graph`", _LEFT, "The other operand wins on 9.1.0"
+    ),
+    # Leaks inside cuDNN
+    "leaking_heuristics": Fault(
+        "Each new shape of a convolution",
+        _LEFT,
+        "On 8.7.0 a query of the graph API's heuristics keeps 3 KB of host memory for good",
+        since=(8,),
+        before=(8, 9, 7),
     ),
     # Generations of GPU
     "dropped_gpu": Fault(

@@ -13,7 +13,7 @@ import pytest
 import cudnn_ffi as cudnn
 from cudnn_ffi._cuda.context import current_context
 from cudnn_ffi._cuda.streams import Stream
-from tests.gpu.support import assert_close, run_function
+from tests.gpu.support import assert_close, has_fault, run_function
 from tests.gpu.test_arrays import W, X, Y, only_interface, upload
 
 SCENARIOS = {}
@@ -228,4 +228,6 @@ def ten_thousand_shapes():
 def test_scenario(name):
     if "context" in name:
         pytest.importorskip("pycuda")
+    if name == "ten_thousand_shapes" and has_fault("leaking_heuristics"):
+        pytest.skip("cuDNN's own host memory grows: the listed limit leaking_heuristics")
     assert run_function(SCENARIOS[name]) == ""
