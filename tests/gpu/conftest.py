@@ -1,6 +1,7 @@
 """Everything in this folder needs a GPU, and runs on the cuDNN that a plain load() finds."""
 
 import gc
+import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 import cudnn_ffi as cudnn
 from cudnn_ffi._cuda import driver, memory
 from cudnn_ffi._cuda.devices import describe_devices
-from tests.gpu.support import has_fault, torch
+from tests.gpu.support import cupy, has_fault, torch
 
 PER_THREAD_STREAM = 2
 STICKY_ERRORS = range(700, 720)
@@ -58,6 +59,13 @@ def pytest_runtest_call(item):
     if not any(reason in str(caught.value) for reason in reasons):  # also from a subprocess
         raise caught.value
     item.user_properties.append(("refused", reasons[0]))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiler_for_cupy():
+    """CuPy takes any NVRTC in the process, and cuDNN's may be for another CUDA than its headers."""
+    if importlib.util.find_spec("cupy"):
+        cupy.cuda.nvrtc.getVersion()
 
 
 @pytest.fixture(autouse=True)
