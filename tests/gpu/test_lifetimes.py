@@ -184,13 +184,14 @@ def memory_in_use():
     return np.array([host, sum(each.size for each in gc.get_objects() if type(each) is Memory)])
 
 
-def assert_flat(call, warm_up, count):
+def assert_flat(call, warm_up, count, leaks_on_host=False):
     for index in range(count):
         if index == warm_up:
             before = memory_in_use()
         call(index)
-    growth = memory_in_use() - before
-    assert (growth < [8 << 20, 1 << 20]).all(), growth
+    host, gpu = memory_in_use() - before
+    assert gpu < 1 << 20, gpu
+    assert host < 8 << 20 or leaks_on_host, host
 
 
 @scenario
@@ -221,13 +222,11 @@ def ten_thousand_shapes():
         views = (only_interface(array, shape=shape, strides=None) for array in (x, y))
         cudnn.conv(next(views), w, out=next(views), api="legacy" if index % 8 else None)
 
-    assert_flat(call, 3000, 10_000)
+    assert_flat(call, 3000, 10_000, leaks_on_host=has_fault("leaking_heuristics"))
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_scenario(name):
     if "context" in name:
         pytest.importorskip("pycuda")
-    if name == "ten_thousand_shapes" and has_fault("leaking_heuristics"):
-        pytest.skip("cuDNN's own host memory grows: the listed limit leaking_heuristics")
     assert run_function(SCENARIOS[name]) == ""
