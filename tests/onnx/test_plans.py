@@ -40,11 +40,11 @@ def test_written_out_attention_gets_a_flash_engine(h100, tmp_path):
     assert attention.fused and attention.api == "graph" and attention.request.problem.causal
 
 
-@pytest.mark.parametrize(("batch", "dtype"), [(2, "float32"), (2**14, "float16")])
-def test_a_large_layer_norm_has_parameters_of_its_type(h100, tmp_path, batch, dtype):
+@pytest.mark.parametrize("batch", [2, 2**14])
+def test_a_layer_norm_has_parameters_of_its_type(h100, tmp_path, batch):
     model = converted(LAYERS["layer norm"][1], tmp_path, h100)
     norm = model.plan(TensorSpec((batch, 6, 16), "float16"))._executable.pieces[0].executable
-    assert (norm.inputs["scale"].dtype, norm.inputs["bias"].dtype) == (dtype, dtype)
+    assert norm.inputs["scale"].dtype == norm.inputs["bias"].dtype == "float16"
 
 
 def test_a_sample_of_onnxs_cases_lowers_to_the_calls_of_cudnn_7(gpu):

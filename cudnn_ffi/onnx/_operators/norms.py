@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, Literal
 
 import numpy as np
 
 import cudnn_ffi as cudnn
-from cudnn_ffi._planning.problem import LARGE
 from cudnn_ffi._planning.staging import checked_axis
 from cudnn_ffi._tensors.dtypes import compute_dtype
 from cudnn_ffi.onnx._builder import Builder, Value
@@ -84,9 +82,7 @@ def normalised(
     """Over the axes from `axis` on. Parameters that differ from row to row are applied apart."""
     x, row = g.tensor(x), x.shape[axis:]
     given = {op: each for op, each in (("mul", scale), ("add", bias)) if each is not None}
-    # Only parameters of the data's type get the quick engine, which has to be compiled.
-    is_large = math.prod(x.shape) >= LARGE
-    dtype = g.common_dtype(x, *given.values()) if is_large else compute_dtype(x.dtype)
+    dtype = g.common_dtype(x, *given.values())  # only the data's own type gets the quick engine
     fused = []
     for op in ("mul", "add")[: 1 + is_centred]:
         if op not in given or {*given[op].shape[: -len(row)]} - {1}:
