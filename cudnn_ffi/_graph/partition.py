@@ -9,12 +9,16 @@ from cudnn_ffi._graph.flow import Flow
 from cudnn_ffi._graph.fusion import Fusion
 from cudnn_ffi._graph.node import Node, Source, host_numbers
 from cudnn_ffi._graph.term import ELEMENTWISE, PRODUCTS
+from cudnn_ffi._ops.pointwise.activations import Activation, ActivationBackward
+from cudnn_ffi._ops.pointwise.arithmetic import OpTensor
 from cudnn_ffi._ops.pointwise.functions import Pointwise
 from cudnn_ffi._planning.problem import LARGE
+from cudnn_ffi._tensors.dtypes import HALVES
 from cudnn_ffi._tensors.variables import MISSING, Rule
 
 _MOST_LINKS = 24
 _PASSES_WORTH_COMPILING = 4
+_LARGE_ALONE = 4 * LARGE
 
 
 @dataclass(eq=False)
@@ -36,7 +40,7 @@ def partitioned(flow: Flow, tunes: bool) -> Flow:
     origins = dict(flow.origins)
     for group in _groups(flow, tunes):
         members = [nodes[index] for index in sorted(group.members)]
-        if len(members) > 1 and (tunes or _repays_compiling(flow, members)):
+        if (tunes and len(members) > 1) or _repays_compiling(flow, members):
             fusion = nodes[last := max(group.members)] = _fused(flow, members, {*numbers})
             origins[fusion.name] = origins[members[0].name]
             for index in set(group.members) - {last}:
@@ -66,7 +70,7 @@ def _groups(flow: Flow, takes_products: bool) -> list[_Group]:
         if may_fuse:
             groups.append(own)
             owner[node.writes[0]] = own
-    return groups
+    return [group for group in groups if group.members]
 
 
 def _fits(flow: Flow, node: Node) -> bool:
@@ -77,8 +81,17 @@ def _fits(flow: Flow, node: Node) -> bool:
 def _repays_compiling(flow: Flow, members: list[Node]) -> bool:
     """On a large tensor one saved pass does, but not for an update: a fusion's must be copied."""
     ((tensor, result),) = members[-1].results
-    is_large = result.size >= LARGE and tensor not in flow.updates.values()
-    return is_large or sum(map(_passes, members)) >= _PASSES_WORTH_COMPILING
+    size = result.size * (tensor not in flow.updates.values())
+    if len(members) == 1:
+        return size >= _LARGE_ALONE and result.dtype in HALVES and _has_slow_kernel(members[0])
+    return size >= LARGE or sum(map(_passes, members)) >= _PASSES_WORTH_COMPILING
+
+
+def _has_slow_kernel(node: Node) -> bool:
+    """On 16-bit data, these legacy kernels reach half the bandwidth of a compiled one."""
+    is_meant = isinstance(node.problem, Activation | ActivationBackward | OpTensor)
+    shapes = {spec.shape for spec in node.problem.inputs().values()}  # a broadcast may need copies
+    return is_meant and len(shapes) == 1 and _passes(node) == 1
 
 
 def _passes(node: Node) -> int:

@@ -251,3 +251,15 @@ def test_a_depthwise_layer_of_constants_in_groups(batch, side, stride, layout):
     y = cudnn.conv(graph.input("x", images), *constants, activation="relu", **settings)
     expected = fn.conv2d(*map(leaf, (x, w, bias)), **settings).relu()
     assert_close(graph.plan(y)(images), expected, "float16")
+
+
+def test_large_nodes_that_are_compiled_alone():
+    a, b = (random((5, 24, 187, 191), "float16", seed) for seed in (0, 1))
+    arrays = [cudnn.to_device(each, "float16", layout="NHWC") for each in (a, b)]
+    graph = cudnn.Graph()
+    x, y = map(graph.input, "xy", arrays)
+    slope = cudnn.activation_backward(y, x, x, "relu")
+    results = cudnn.add(x, y, beta=-0.5), cudnn.activation(x, "silu"), slope
+    outputs = graph.plan(dict(zip("abc", results, strict=True)))(*arrays)
+    for found, expected in zip(outputs, (a - b / 2, fn.silu(leaf(a)), b * (a > 0)), strict=True):
+        assert_close(found, expected, "float16")

@@ -69,6 +69,25 @@ def test_the_bias_of_a_large_depthwise_layer_shares_the_pass_of_its_activation(h
     assert pieces(graph.plan(y, device=h100)) == ["conv", "add + activation"]
 
 
+@pytest.mark.parametrize(
+    ("batch", "side", "dtype", "api"),
+    [
+        (32, 64, "float16", "graph"),
+        (31, 64, "float16", "legacy"),
+        (32, 64, "float32", "legacy"),
+        (32, 1, "float16", "legacy"),
+    ],
+)
+def test_a_lone_sum_is_compiled_if_it_is_large_and_narrow(h100, batch, side, dtype, api):
+    graph = cudnn.Graph()
+    x, y = (
+        graph.input(name, TensorSpec((batch, 32, n, n), dtype, layout="NHWC"))
+        for name, n in (("a", 64), ("b", side))
+    )
+    first, *_ = graph.plan(cudnn.softmax(x + y, axis=1), device=h100)._executable.pieces
+    assert first.executable.api == api
+
+
 @pytest.mark.parametrize(("batch", "side", "depth"), [(1, 3, 4), (32, 7, 4), (32, 5, 1)])
 def test_a_depthwise_layer_with_no_quick_kernel_runs_in_groups(h100, batch, side, depth):
     graph = cudnn.Graph()
