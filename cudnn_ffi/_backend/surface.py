@@ -14,6 +14,9 @@ from cudnn_ffi._backend.description import Description, Node, Value
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, has_layout
 
+# The engines work on tiles of many rows, so a few long ones would leave them mostly idle.
+TILED_ROW = 256
+
 _CORES = ("operation_convolution_forward", "operation_matmul", "operation_resample_fwd")
 _VECTOR = 8  # channels
 _GENERIC = {*_CORES, "operation_pointwise", "operation_reduction"}

@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from cudnn_ffi._backend.surface import TILED_ROW
 from cudnn_ffi._tensors.spec import has_layout, memory_order, preferred_layout
 from cudnn_ffi._tensors.view import View
 
 _Groups = Sequence[Sequence[int]]
-_ROW_LENGTH = 256
 
 
 def as_images(tensors: Sequence[View]) -> list[View]:
@@ -49,10 +49,9 @@ def as_pixels(tensors: Sequence[View]) -> list[View]:
 
 
 def _in_rows(vector: View) -> View:
-    """The engine works on tiles of many rows, so one long row would leave it mostly idle."""
     size, step = vector.shape[1], vector.strides[1]
-    odd = (length for length in range(_ROW_LENGTH - 1, 0, -2) if size % length == 0)
-    length = next(odd) if size % 2 else math.gcd(size, _ROW_LENGTH)
+    odd = (length for length in range(TILED_ROW - 1, 0, -2) if size % length == 0)
+    length = next(odd) if size % 2 else math.gcd(size, TILED_ROW)
     if length == 1:
         return vector
     return vector.view((size // length, length, 1, 1), (length * step, step, 1, 1))

@@ -10,7 +10,7 @@ from typing import Any
 
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._backend.faults import LONGEST_ROW
-from cudnn_ffi._backend.surface import broadcasts
+from cudnn_ffi._backend.surface import TILED_ROW, broadcasts
 from cudnn_ffi._descriptors.geometry import Shape
 from cudnn_ffi._ops.pointwise.modes import in_backend
 from cudnn_ffi._ops.separate.formulas import (
@@ -100,11 +100,17 @@ def _node(
     return add_pointwise(program, graph, in_backend(mode, ())[0], x, *values)
 
 
+def _row_for(size: int) -> int:
+    row = math.gcd(size, TILED_ROW)
+    return row if row >= _SHORTEST_ROW and size // row <= MOST_ROWS else LONGEST_ROW
+
+
 def run_pointwise(program: Program, mode: Mode, *operands: View, **settings: Any) -> None:
     """One pointwise node on dense operands of one layout. The last is the result."""
     program.library.require("runtime_fusion")
-    rows, rest = divmod(operands[0].spec.size, LONGEST_ROW)
-    for height, width, start in ((rows, LONGEST_ROW, 0), (1, rest, rows * LONGEST_ROW)):
+    row = _row_for(operands[0].spec.size)
+    rows, rest = divmod(operands[0].spec.size, row)
+    for height, width, start in ((rows, row, 0), (1, rest, rows * row)):
         if size := height * width:
             *inputs, result = (
                 o.view((1, height, width), (size, width, 1), start) for o in operands
