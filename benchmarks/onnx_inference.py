@@ -27,8 +27,8 @@ from tools import onnx_models
 FILES = {name: exporter for name, exporter in onnx_models.FILES if exporter != "torchscript"}
 
 
-def ours(name, folder, inputs, **keywords):
-    model = cudnn.onnx.load(onnx_models.path_of(name, FILES[name]), "float16", **keywords)
+def ours(name, folder, inputs):
+    model = cudnn.onnx.load(onnx_models.path_of(name, FILES[name]), "float16")
     step = model.bind(**{key: cudnn.to_device(array) for key, array in inputs.items()})
     (result,) = step().values()
     return step, result.get
@@ -56,7 +56,6 @@ def theirs(name, folder, inputs, **provider):
 WAYS = {
     "cudnn_ffi": ours,
     "cudnn_ffi_warm": ours,
-    "cudnn_ffi_tuned": partial(ours, tune=True),
     "onnxruntime": theirs,
     "onnxruntime_nhwc": partial(theirs, prefer_nhwc=1),
 }
