@@ -6,15 +6,15 @@ import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from cudnn_ffi import enums
 from cudnn_ffi._backend.descriptor import data_type
 from cudnn_ffi._descriptors.geometry import Geometry, Shape
-from cudnn_ffi._tensors.dtypes import compute_dtype
-from cudnn_ffi._tensors.spec import TensorSpec, is_dense, like
+from cudnn_ffi._tensors.dtypes import HALVES, compute_dtype
+from cudnn_ffi._tensors.spec import TensorSpec, has_layout, is_dense, like
 from cudnn_ffi._tensors.variables import Late
 
 
@@ -69,6 +69,7 @@ CONVOLUTIONS = {
 
 class Description:
     is_attention = False  # which has engines of its own
+    repays_compiling = True
 
     def __init__(self) -> None:
         self.values: list[Value] = []
@@ -78,6 +79,16 @@ class Description:
 
     def has(self, kind: str) -> bool:
         return any(node.kind == f"operation_{kind}" for node in self.nodes)
+
+    @property
+    def suits_tensor_cores(self) -> bool:
+        """Whether it is a forward convolution in one group, of 16-bit channels in whole vectors."""
+        if not (self.geometry and self.geometry.groups == 1 and self.has("convolution_forward")):
+            return False
+        node = next(each for each in self.nodes if each.kind == "operation_convolution_forward")
+        x, w = (cast(Value, node.attributes[name]).spec for name in "xw")
+        has_vectors = w.shape[0] % 8 == w.shape[1] % 4 == 0
+        return has_vectors and x.dtype in HALVES and has_layout(x, "NHWC")
 
     def virtual(self, spec: TensorSpec) -> Value:
         self.values.append(Value(len(self.values) + 1, spec))

@@ -194,6 +194,12 @@ FAULTS = {
         "Separate calls, unless `tune=True` finds otherwise",
         "The depthwise kernels fuse nothing on 9.19 and 9.29, and the general one is far slower",
     ),
+    "slow_first_choice": Fault(
+        "A 16-bit, channels-last forward convolution in one group, from a multiple of 4 channels "
+        "to a multiple of 8, for which cuDNN's first choice has no tensor cores",
+        "The first engine that has them leads, after a trial",
+        "On 9.19, the first layer of MobileNetV3 at batch 32 takes 329 us, and then 18",
+    ),
     "integer_sums": Fault(
         "A convolution of int8 into int32",
         _PASSED_OVER,

@@ -15,6 +15,7 @@ from cudnn_ffi._ops.movement.cast import cast
 from cudnn_ffi._ops.pointwise.arithmetic import scale
 from cudnn_ffi._ops.separate.algebra import Algebra
 from cudnn_ffi._ops.separate.reducer import IDENTITIES, reduce_into
+from cudnn_ffi._ops.separate.summing import suits_product, sum_by_product
 from cudnn_ffi._planning.moving import move
 from cudnn_ffi._planning.problem import (
     Link,
@@ -85,6 +86,15 @@ class Reduce(Problem, name="reduce"):
 
     def empty(self, program: Program) -> None:
         program.fill(program["y"], IDENTITIES.get(self.op, math.nan))
+
+    def routes(self) -> Sequence[Route]:
+        kept = self.axes.kept(View(self.outputs()["y"], "")).shape
+        fits = self.op in ("sum", "mean") and not self.is_wide and suits_product(self.x, kept)
+        return [*[Route("graph", self._by_product, fused=False)] * fits, *super().routes()]
+
+    def _by_product(self, program: Program) -> None:
+        factor = 1 / self.axes.count(self.x) if self.op == "mean" else 1.0
+        sum_by_product(program, program["x"], self.axes.kept(program["y"]), factor)
 
     def legacy(self, program: Program) -> None:
         with program.widened(HALVES if self.is_wide else (), keeps_order=True):

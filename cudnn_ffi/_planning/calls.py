@@ -34,6 +34,7 @@ Launch = tuple[Callable[[], int], "Call", Sequence[Slot], object]
 class Call:
     name: str
     workspace_size = 0
+    is_promoted = False  # over the engine that cuDNN put first
 
     def bind(self, addresses: Addresses) -> Launch:
         """Every call with a new address pays for this, so it is lean."""

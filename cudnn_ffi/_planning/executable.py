@@ -38,7 +38,9 @@ class Executable:
         self.outputs = {name: program.specs[name] for name, _ in request.outputs}
         self.api, _, self.fused, self.is_plain = request.routes()[route]
         self.is_compiled = any(isinstance(c, GraphCall) and c.is_compiled for c in calls)
-        self.is_suspect = program.is_suspect or self.is_compiled
+        self.is_suspect = (
+            program.is_suspect or self.is_compiled or any(c.is_promoted for c in calls)
+        )
         self.is_proven = False  # whether it passed a trial, or needs none
         self.calls = calls
         words = _in_words([call.name for call in calls]) or "nothing to compute"

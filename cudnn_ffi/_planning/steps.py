@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ class Saved(NamedTuple):
 
 Wanted = Callable[[str], bool]
 """Whether a call is worth building, by its name."""
+
+_Offered = tuple[Offer, engines.Configuration]
 
 
 class Step:
@@ -69,14 +72,30 @@ class GraphStep(Step):
             self._banned["TENSOR_CORE"] = "it rounds float32 to TF32, and allow_tf32 is False"
         if options.deterministic:
             self._banned["NONDETERMINISTIC"] = "it is not deterministic"
+        if not description.repays_compiling:
+            self._banned["RUNTIME_COMPILATION"] = "it would not repay its compiling"
         if not target.library.features.runtime_fusion:
             self._banned["RUNTIME_COMPILATION"] = "it needs the feature runtime_fusion"
 
     def calls(self, reasons: list[str], wanted: Wanted = bool) -> Iterator[Call]:
         graph = lower(self._description, self._target)
-        for offer, configuration in self._offers(graph, reasons, wanted):
+        offers, passed = self._offers(graph, reasons, wanted), list[_Offered]()
+        if self._description.suits_tensor_cores and self._target.has_fault("slow_first_choice"):
+            for each in offers:
+                if "TENSOR_CORE" in each[0].notes:
+                    yield from self._built([each], reasons, is_promoted=bool(passed))
+                    break
+                passed.append(each)
+        yield from self._built(itertools.chain(passed, offers), reasons)
+
+    def _built(
+        self, offers: Iterable[_Offered], reasons: list[str], is_promoted: bool = False
+    ) -> Iterator[Call]:
+        for offer, configuration in offers:
             if plan := engines.build(configuration, self._target, reasons):
-                yield self._call(configuration.name, plan, offer.is_compiled)
+                call = self._call(configuration.name, plan, offer.is_compiled)
+                call.is_promoted = is_promoted
+                yield call
 
     def restore(self, saved: Saved, is_proven: bool) -> Call:
         if not saved.data or saved.fingerprint != self.fingerprint:
@@ -97,7 +116,7 @@ class GraphStep(Step):
 
     def _offers(
         self, graph: BackendDescriptor, reasons: list[str], wanted: Wanted
-    ) -> Iterator[tuple[Offer, engines.Configuration]]:
+    ) -> Iterator[_Offered]:
         """What cuDNN's heuristics offer, less what the keywords or the table of faults rule out."""
         target, description = self._target, self._description
         reasons.append(f"graph:\n{description}")

@@ -41,6 +41,20 @@ def test_long_axes_are_reduced_in_stages(op, dtype):
     check_reduce(op, random((160, 3, 131), dtype), (0, 2), dtype)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("op", ["sum", "mean"])
+def test_rows_of_whole_vectors(op, dtype):
+    x = random((3, 40, 13, 11), dtype)
+    check_reduce(op, x, (2, 3), dtype, "NHWC")
+    check_reduce(op, x, (0, 2, 3), dtype, "NHWC", keepdims=True)
+    check_reduce(op, random((65_535, 8), dtype), 0, dtype)
+
+
+def test_a_mean_of_rows_whose_sum_overflows_float16():
+    x = to_device(np.full((2, 4099, 8), 1000), "float16")
+    assert (cudnn.reduce(x, "mean", 1).get() == 1000).all()
+
+
 @pytest.mark.parametrize("op", OPS)
 def test_an_axis_of_size_one(op):
     check_reduce(op, random((3, 1, 4)), 1)

@@ -31,6 +31,7 @@ CASES = {
     "matrix": ((4, 64, 8, 8), (64, 64, 1, 1), {}),  # which cuDNN may hand to cuBLAS
     "one_channel": ((2, 1, 8, 8), (8, 1, 3, 3), {}),
 }
+SLOW_FIRST_CHOICES = [((2, 4, 224, 224), (16, 4, 3, 3), 2), ((32, 80, 14, 14), (480, 80, 1, 1), 1)]
 
 
 def pairs(padding, axes):
@@ -347,3 +348,11 @@ def test_the_pycuda_example(api):
 def test_the_check_command():
     code = "from cudnn_ffi._cli import main; raise SystemExit(main(['check', '--require-gpu']))"
     assert "It matches NumPy" in run_python(code)
+
+
+@pytest.mark.parametrize(("x_shape", "w_shape", "stride"), SLOW_FIRST_CHOICES)
+def test_tensor_cores_in_place_of_a_slow_first_choice(x_shape, w_shape, stride):
+    (x, rx), (w, rw) = (both(shape, "float16", "NHWC") for shape in (x_shape, w_shape))
+    (bias, rb), geometry = both(w_shape[0], "float16"), {"stride": stride}
+    geometry["padding"] = w_shape[-1] // 2
+    assert_close(cudnn.conv(x, w, bias, **geometry), reference(rx, rw, rb, **geometry), "float16")

@@ -175,6 +175,15 @@ def test_a_depthwise_convolution_adds_its_bias_apart(h100):
     assert plan.engine.endswith("cudnnAddTensor")
 
 
+@pytest.mark.parametrize(("channels", "filters"), [(4, 16), (1, 16), (4, 3)])
+def test_tensor_cores_lead_where_channels_are_whole_vectors(h100, channels, filters):
+    x, w = image(32, channels, 224, 224), image(filters, channels, 3, 3)
+    plan = cudnn.conv.plan(x, w, stride=2, padding=1, device=h100)
+    is_whole = (channels, filters) == (4, 16)
+    assert plan._executable.is_suspect == plan.engine.startswith("graph: engine 47") == is_whole
+    assert not is_whole or plan.next_alternative().engine == "graph: engine 0"
+
+
 def test_the_general_engine_sums_no_integers(h100):
     x, w = (TensorSpec(shape, "int8", layout="NHWC") for shape in ((1, 8, 8), (256, 1, 2)))
     with pytest.raises(cudnn.NotSupportedError, match="integer_sums"):

@@ -31,7 +31,7 @@ FAMILIES: dict[str, list[Callable[[Case], None]]] = {
     "softmax": [elementwise.softmax],
     "arithmetic": [elementwise.op_tensor, elementwise.add_scale_and_fill],
     "elementary": [elementary.div, *(partial(elementary.unary, n) for n in elementary.DEFINITIONS)],
-    "reduce": [elementwise.reduce],
+    "reduce": [elementwise.reduce, elementwise.sum_of_pixels],
     "dropout": [elementwise.dropout],
     "pooling": [windows.max_pool, windows.avg_pool],
     "local_norm": [windows.local_response_norm, windows.divisive_norm],

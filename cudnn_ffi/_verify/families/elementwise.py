@@ -183,6 +183,17 @@ def reduce(case: Case) -> None:
         case.check(cudnn.reduce_backward, arguments, {"dx": dx}, sizes={"dx": 1e-2})
 
 
+def sum_of_pixels(case: Case) -> None:
+    """Channels in whole vectors, which are summed by a product where they come last."""
+    sides = case.between(6, 45), case.between(6, 45)
+    x = case.normal((case.between(1, 4), 8 * case.between(1, 12), *sides))
+    op, axes = case.pick("sum", "mean"), case.pick((2, 3), (0, 2, 3), (1,), (2,))
+    y = reduced(x, op, axes)
+    size = (x.data.size // y.data.size) ** (0.5 if op == "sum" else -0.5)
+    arguments = {"x": x, "op": op, "axis": axes, "keepdims": True}
+    case.check(cudnn.reduce, arguments, {"y": y}, sizes={"y": size})
+
+
 def dropout(case: Case) -> None:
     x, probability = case.positive(case.shape(case.between(1, 5))), case.pick(0.1, 0.5, 0.75)
     state = Tensor(cudnn.dropout_state(case.between(0, 9)).get(), dtype="uint8")
