@@ -466,6 +466,12 @@ FAULTS = {
         "Reported: cudnn-frontend refuses it",
         before=(9, 5),
     ),
+    "attention_shared_strides": Fault(
+        "The gradient of attention, where `y` and `dy` have different strides",
+        "They are copied to one layout",
+        "`y` is read with the strides of `dy` on 8.9.7; PyTorch's MHA.cpp has it up to 9.5.0",
+        before=(9, 5, 1),
+    ),
     "attention_stray_rows": Fault(
         "The gradient of attention with `q_lengths` or `kv_lengths`",
         _SEPARATE,

@@ -120,3 +120,23 @@ def test_changing_rows_of_products_and_norms():
         assert_close(product, np.tanh(values @ w + bias), "float16")
         normalised = values / np.sqrt(np.mean(values**2, 2, keepdims=True) + 1e-5)
         assert_close(cudnn.rms_norm(x, arrays[1]), normalised * bias, "float16")
+
+
+@pytest.mark.parametrize("turned", ["q", "k", "v", "y", "dy", "dq", "dk", "dv"])
+def test_one_array_with_its_heads_inside_its_tokens(turned, caplog):
+    """No engine may be dropped, since with dropout or in a capture there is no trial."""
+    values = {n: random((2, 4, 128, 64), "float16", i) for i, n in enumerate([*"qkv", "dy"])}
+    at = {}
+    for name in (*values, "y", "dq", "dk", "dv"):
+        array = cupy.zeros((2, 128, 4, 64), "float16").swapaxes(1, 2)
+        at[name] = array if name == turned else cupy.ascontiguousarray(array)
+        at[name][:] = cupy.asarray(values.get(name, 0), "float16")
+    arrays, leaves = [at[n] for n in "qkv"], [leaf(values[n]) for n in "qkv"]
+    expected = functional.scaled_dot_product_attention(*leaves)
+    expected.backward(leaf(values["dy"]))
+    logsumexp, out = cupy.empty((2, 4, 128), "float32"), [at[f"d{n}"] for n in "qkv"]
+    cudnn.attention(*arrays, training=True, out=(at["y"], logsumexp))
+    cudnn.attention_backward(at["dy"], *arrays, at["y"], logsumexp, out=out)
+    for found, right in zip([at["y"], *out], [expected, *(n.grad for n in leaves)], strict=True):
+        assert_close(found, right, "float16")
+    assert not caplog.records

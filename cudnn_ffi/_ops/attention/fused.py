@@ -98,6 +98,9 @@ def _arrays(problem: Settings, staging: Staging, batch: Batch) -> Operands:
                 at[name] = _with_whole_rows(staging, batch, name, batch.unpaged(name))
         elif name in SIDES:
             at[name] = _with_whole_rows(staging, batch, name, batch.array(name))
+    is_unlike = "dy" in at and at["dy"].strides != at["y"].strides
+    if is_unlike and program.has_fault("attention_shared_strides"):
+        at |= {name: program.dense(at[name]) for name in ("y", "dy")}
     return at
 
 
