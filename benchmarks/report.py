@@ -92,6 +92,22 @@ def resnet():
             yield versus(
                 f"ResNet-50, batch {size}, against {label}", times, theirs=f"pytorch_{name}"
             )
+        yield versus(f"ResNet-50, batch {size}, against fusing by hand", times, theirs="by_hand")
+
+
+def onnx_models():
+    """Against the better of onnxruntime's two layouts, for each figure."""
+    speedups = []
+    for label, ways in RESULTS["onnx_inference"].items():
+        if label == "machine":
+            continue
+        cold, warm, peers = ways["cudnn_ffi"], ways["cudnn_ffi_warm"], ("", "_nhwc")
+        best = {key: min(ways[f"onnxruntime{each}"][key] for each in peers) for key in warm}
+        speedups.append(best["run_us"] / warm["run_us"])
+        runs = (f"{way['run_us']:,.0f}" for way in (warm, best))
+        firsts = (f"{way['first_result_s']:.1f}" for way in (cold, warm, best))
+        yield label, *runs, f"{speedups[-1]:.2f}x", *firsts
+    yield "Geometric mean", "", "", f"{geometric_mean(speedups):.2f}x", "", "", ""
 
 
 def attention():
@@ -214,6 +230,8 @@ def main():
     groups["classic"] = [versus(*row) for row in RESULTS["classic"]["float16_nhwc_us"].items()]
     blocks["changes"] = table(("", "New, µs", "Repeated, µs", "Cost"), changes())
     blocks["new_lengths"] = table(("", "Ours, µs", "Theirs, µs", "Compilations"), new_lengths())
+    firsts = "First result, s", "With a warm cache", "Theirs"
+    blocks["onnx"] = table(("", "Ours, µs", "Theirs, µs", "Speed-up", *firsts), onnx_models())
     blocks["starting"] = table(("", "ms"), ((label, f"{ms:,.0f}") for label, ms in starting()))
     for page, names in (("README.md", HEADLINED), ("docs/performance.md", RESULTS)):
         fill(ROOT / page, blocks | {"machine": machines(names)})
