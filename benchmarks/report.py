@@ -85,14 +85,12 @@ def resnet():
     for size in (1, 32):
         times = RESULTS["resnet"][f"batch_{size}_us"]
         for label, name in (
-            ("eager", "eager"),
-            ("a CUDA graph", "cuda_graph"),
-            ("compiled", "compile"),
+            ("eager", "pytorch_eager"),
+            ("a CUDA graph", "pytorch_cuda_graph"),
+            ("compiled", "pytorch_compile"),
+            ("fusing by hand", "by_hand"),
         ):
-            yield versus(
-                f"ResNet-50, batch {size}, against {label}", times, theirs=f"pytorch_{name}"
-            )
-        yield versus(f"ResNet-50, batch {size}, against fusing by hand", times, theirs="by_hand")
+            yield versus(f"ResNet-50, batch {size}, against {label}", times, theirs=name)
 
 
 def onnx_models():
