@@ -548,6 +548,12 @@ FAULTS = {
         "Reported: cudnn-frontend refuses many of them, by release",
         before=(9, 10, 2),
     ),
+    "attention_empty_rows": Fault(
+        "Attention with a mask or a bias, either of which can hide every key from a query",
+        _SEPARATE,
+        "Such a query gives NaN on 9.1.0",
+        before=(9, 10, 2),
+    ),
     "attention_last_corner": Fault(
         '`causal="bottom_right"` with a bias, a mask, `alibi` or dropout',
         _SEPARATE,

@@ -7,7 +7,7 @@ import cudnn_ffi as cudnn
 from cudnn_ffi._ops.attention import scores
 from cudnn_ffi._planning.trial import Trial
 from cudnn_ffi._verify.families import attention
-from tests.gpu.support import afresh, assert_close, cupy, functional, leaf, random
+from tests.gpu.support import afresh, assert_close, cupy, functional, leaf, random, to_host
 from tests.gpu.test_faults import checked
 
 Q, KV = (2, 4, 100, 64), (2, 2, 300, 64)
@@ -88,6 +88,19 @@ def test_a_replay_draws_new_dropout():
         cudnn.attention(q, q, q, dropout=0.5, state=state, out=y)
     first, second = (recording.replay() or y.get() for _ in range(2))
     assert np.isfinite(first).all() and (first != second).mean() > 0.5
+
+
+@pytest.mark.parametrize("name", ["mask", "bias"])
+def test_hidden_rows_and_tiles_need_no_trial(name, caplog):
+    values, seen = random((1, 2, 256, 64), "float16"), np.ones((256, 256), bool)
+    seen[:3] = seen[:, :130] = False
+    given = seen if name == "mask" else np.where(seen, 0, -np.inf).astype("float16")
+    y = cudnn.attention(*[cupy.asarray(values, "float16")] * 3, **{name: cupy.asarray(given)})
+    keys = leaf(values[:, :, 130:])
+    expected = to_host(functional.scaled_dot_product_attention(leaf(values), keys, keys))
+    expected[:, :, :3] = 0
+    assert_close(y, expected, "float16")
+    assert not caplog.records
 
 
 def test_changing_lengths_share_their_engines_and_trials(monkeypatch):

@@ -17,3 +17,11 @@ def test_y_gets_the_strides_of_dy(gpu, release, are_alike):
     *_, flash = planner.search_for(plan._request)._program(0).steps
     strides = {value.name: value.spec.strides for value in flash._description.values}
     assert (strides["y"] == strides["dy"]) == are_alike
+
+
+@pytest.mark.parametrize(("release", "is_flash"), [("9.1.0", False), ("9.10.2", True)])
+@pytest.mark.parametrize(("name", "dtype"), [("mask", "bool"), ("bias", Q.dtype)])
+def test_what_can_empty_a_row_is_kept_from_early_flash_engines(gpu, name, dtype, release, is_flash):
+    given = {name: TensorSpec((128, 128), dtype)}
+    plan = cudnn.attention.plan(Q, Q, Q, **given, library=cudnn.load().restricted(release))
+    assert ("separate calls" not in plan.engine) == is_flash

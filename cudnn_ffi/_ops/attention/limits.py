@@ -55,6 +55,7 @@ def avoid_faults(problem: Settings, program: Program, is_gradient: bool) -> None
         "attention_wide_heads_sm8": widest > 128,
         "attention_early_variants": band not in (EVERYTHING, CAUSAL)
         or any((problem.softcap, problem.alibi, is_packed)),
+        "attention_empty_rows": has_bias,
         "attention_last_corner": band.from_end and (has_bias or problem.alibi or problem.dropout),
         "attention_more_queries": queries > keys and (band.from_end or band.left is not None),
         "attention_open_window": band.left is not None and not is_causal and keys > 1024,
