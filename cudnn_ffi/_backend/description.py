@@ -14,7 +14,7 @@ from cudnn_ffi import enums
 from cudnn_ffi._backend.descriptor import data_type
 from cudnn_ffi._descriptors.geometry import Geometry, Shape
 from cudnn_ffi._tensors.dtypes import HALVES, compute_dtype
-from cudnn_ffi._tensors.spec import TensorSpec, has_layout, is_dense, like
+from cudnn_ffi._tensors.spec import FEW_CHANNELS, VECTOR, TensorSpec, has_layout, is_dense, like
 from cudnn_ffi._tensors.variables import Late
 
 
@@ -87,7 +87,7 @@ class Description:
             return False
         node = next(each for each in self.nodes if each.kind == "operation_convolution_forward")
         x, w = (cast(Value, node.attributes[name]).spec for name in "xw")
-        has_vectors = w.shape[0] % 8 == w.shape[1] % 4 == 0
+        has_vectors = w.shape[0] % VECTOR == w.shape[1] % FEW_CHANNELS == 0
         return has_vectors and x.dtype in HALVES and has_layout(x, "NHWC")
 
     def virtual(self, spec: TensorSpec) -> Value:

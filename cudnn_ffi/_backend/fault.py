@@ -17,6 +17,7 @@ class Offer(NamedTuple):
     engine: int
     knobs: dict[int, int]  # values by the number of their type
     notes: frozenset[str]  # members of enums.BackendNumericalNote and BackendBehaviorNote
+    is_promoted: bool = False  # over the engine that cuDNN put first
 
     @property
     def is_compiled(self) -> bool:

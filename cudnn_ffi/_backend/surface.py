@@ -12,13 +12,12 @@ import itertools
 from cudnn_ffi import enums
 from cudnn_ffi._backend.description import Description, Node, Value
 from cudnn_ffi._descriptors.geometry import Shape
-from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, has_layout
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, VECTOR, TensorSpec, has_layout
 
 # The engines work on tiles of many rows, so a few long ones would leave them mostly idle.
 TILED_ROW = 256
 
 _CORES = ("operation_convolution_forward", "operation_matmul", "operation_resample_fwd")
-_VECTOR = 8  # channels
 _GENERIC = {*_CORES, "operation_pointwise", "operation_reduction"}
 
 
@@ -54,7 +53,7 @@ def objection(graph: Description, *, narrow: bool = False) -> str | None:
         if value.place and not _is_packed(value.spec, is_factor=value in factors):
             return f"{value} has gaps, is misaligned or is not channels-last"
     if graph.has("resample_fwd"):
-        has_whole_vectors = all(value.spec.shape[1] % _VECTOR == 0 for value in factors)
+        has_whole_vectors = all(value.spec.shape[1] % VECTOR == 0 for value in factors)
         return _misfit_beside(graph, "resample_fwd") if has_whole_vectors else "odd channels"
     written = set(map(_result, graph.nodes))
     reasons = (

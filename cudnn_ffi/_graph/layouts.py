@@ -13,11 +13,8 @@ from cudnn_ffi._ops.convolution.problems import Conv
 from cudnn_ffi._ops.movement.pad import pad
 from cudnn_ffi._ops.movement.views import Copy, Reshape
 from cudnn_ffi._tensors.dtypes import HALVES
-from cudnn_ffi._tensors.spec import TensorSpec, has_layout, like
+from cudnn_ffi._tensors.spec import FEW_CHANNELS, VECTOR, TensorSpec, has_layout, like
 from cudnn_ffi._tensors.view import View
-
-_VECTOR = 8  # channels, which tensor cores take at a time
-_FEW = 4  # a first layer with so many has kernels of its own
 
 
 def laid_out(flow: Flow, allow_tf32: bool) -> Flow:
@@ -66,7 +63,7 @@ def _in_layout(new: Rewriter, x: GraphTensor, layout: str) -> GraphTensor:
 def _in_whole_vectors(new: Rewriter, conv: Conv, at: Mapping[str, GraphTensor]) -> dict[str, Any]:
     """x and w with channels of zeros added, which cuDNN would add to both on every call."""
     channels = conv.x.shape[1]
-    extra = -channels % (_FEW if channels <= _FEW else _VECTOR)
+    extra = -channels % (FEW_CHANNELS if channels <= FEW_CHANNELS else VECTOR)
     if not extra or conv.layer.transposed or conv.layer.geometry.groups > 1:
         return {}
     margins = (0, extra), *[(0, 0)] * (conv.x.ndim - 2)

@@ -25,12 +25,12 @@ from cudnn_ffi._ops.separate.elementary import FUNCTIONS
 from cudnn_ffi._ops.separate.epilogue import ACTIVATIONS
 from cudnn_ffi._planning.problem import Problem
 from cudnn_ffi._tensors.dtypes import HALVES
-from cudnn_ffi._tensors.spec import TensorSpec
+from cudnn_ffi._tensors.spec import FEW_CHANNELS, TensorSpec
 
 _Pass = Callable[[Rewriter, Node], "GraphTensor | None"]
 _ACTIVATIONS: dict[str, Any] = {name: name for name in (*ACTIVATIONS, "softplus")}
 _ACTIVATIONS["gelu_approx_tanh"] = "gelu_tanh"
-_FEW_CHANNELS, _LEAST_PATCH = 4, 16
+_LEAST_PATCH = 16
 # cuDNN 9 has a quick depthwise kernel from this batch and up to this side, and one for small groups
 # up to that many channels.
 _LEAST_BATCH, _WIDEST_SIDE, _GROUP, _MOST_CHANNELS = 8, 5, 4, 768
@@ -159,7 +159,7 @@ def _in_patches(new: Rewriter, node: Node) -> Any:
     is_tiled = conv.x.shape[2:] == (conv.y_shape[2] * height, conv.y_shape[3] * width)
     if not is_tiled or dataclasses.replace(conv.layer, activation=None) != tiling:
         return None
-    if channels > _FEW_CHANNELS or height * width < _LEAST_PATCH or conv.is_empty():
+    if channels > FEW_CHANNELS or height * width < _LEAST_PATCH or conv.is_empty():
         return None
     order = (3, 5, 1) if conv.x.layout == "NHWC" else (1, 3, 5)  # which copies the longest runs
     for name in "xw":

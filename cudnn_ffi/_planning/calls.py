@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from cudnn_ffi._backend import engines
 from cudnn_ffi._backend.description import Description
 from cudnn_ffi._backend.descriptor import BackendDescriptor
+from cudnn_ffi._backend.fault import Offer
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._cuda import driver
 from cudnn_ffi._descriptors.base import Descriptor
@@ -34,7 +35,7 @@ Launch = tuple[Callable[[], int], "Call", Sequence[Slot], object]
 class Call:
     name: str
     workspace_size = 0
-    is_promoted = False  # over the engine that cuDNN put first
+    offer: Offer | None = None  # of a graph engine, unless it came proven from the disk
 
     def bind(self, addresses: Addresses) -> Launch:
         """Every call with a new address pays for this, so it is lean."""
@@ -177,10 +178,10 @@ class GraphCall(Call):
         description: Description,
         name: str,
         plan: BackendDescriptor,
-        is_compiled: bool,
+        offer: Offer | None,
     ) -> None:
         self.name = name
-        self.is_compiled = is_compiled
+        self.offer = offer
         self.workspace_size = engines.workspace_size(plan)
         self._target = target
         self._plan = plan

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from cudnn_ffi._cuda.memory import Region
 from cudnn_ffi._cuda.site import Handle
-from cudnn_ffi._planning.calls import Call, GraphCall, Launch, LentCall
+from cudnn_ffi._planning.calls import Call, Launch, LentCall
 from cudnn_ffi._planning.problem import Request
 from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.steps import Saved
@@ -37,9 +37,10 @@ class Executable:
         self.inputs = request.problem.inputs()
         self.outputs = {name: program.specs[name] for name, _ in request.outputs}
         self.api, _, self.fused, self.is_plain = request.routes()[route]
-        self.is_compiled = any(isinstance(c, GraphCall) and c.is_compiled for c in calls)
+        offers = [call.offer for call in calls if call.offer]
+        self.is_compiled = any(offer.is_compiled for offer in offers)
         self.is_suspect = (
-            program.is_suspect or self.is_compiled or any(c.is_promoted for c in calls)
+            program.is_suspect or self.is_compiled or any(offer.is_promoted for offer in offers)
         )
         self.is_proven = False  # whether it passed a trial, or needs none
         self.calls = calls

@@ -79,23 +79,12 @@ class GraphStep(Step):
 
     def calls(self, reasons: list[str], wanted: Wanted = bool) -> Iterator[Call]:
         graph = lower(self._description, self._target)
-        offers, passed = self._offers(graph, reasons, wanted), list[_Offered]()
+        offers = self._offers(graph, reasons, wanted)
         if self._description.suits_tensor_cores and self._target.has_fault("slow_first_choice"):
-            for each in offers:
-                if "TENSOR_CORE" in each[0].notes:
-                    yield from self._built([each], reasons, is_promoted=bool(passed))
-                    break
-                passed.append(each)
-        yield from self._built(itertools.chain(passed, offers), reasons)
-
-    def _built(
-        self, offers: Iterable[_Offered], reasons: list[str], is_promoted: bool = False
-    ) -> Iterator[Call]:
+            offers = _tensor_cores_first(offers)
         for offer, configuration in offers:
             if plan := engines.build(configuration, self._target, reasons):
-                call = self._call(configuration.name, plan, offer.is_compiled)
-                call.is_promoted = is_promoted
-                yield call
+                yield GraphCall(self._target, self._description, configuration.name, plan, offer)
 
     def restore(self, saved: Saved, is_proven: bool) -> Call:
         if not saved.data or saved.fingerprint != self.fingerprint:
@@ -109,10 +98,7 @@ class GraphStep(Step):
             plan = engines.from_json(saved.data, self._target)
         except StatusError:  # the fault "compiled_json"
             return super().restore(saved, is_proven)
-        return self._call(saved.name, plan, offer is not None and offer.is_compiled)
-
-    def _call(self, name: str, plan: BackendDescriptor, is_compiled: bool) -> GraphCall:
-        return GraphCall(self._target, self._description, name, plan, is_compiled)
+        return GraphCall(self._target, self._description, saved.name, plan, offer)
 
     def _offers(
         self, graph: BackendDescriptor, reasons: list[str], wanted: Wanted
@@ -129,6 +115,17 @@ class GraphStep(Step):
                 reasons.append(f"engine {offer.engine} was passed over for the fault {fault}")
             elif wanted(each.name):
                 yield offer, each
+
+
+def _tensor_cores_first(offers: Iterator[_Offered]) -> Iterator[_Offered]:
+    """The first engine that has them, and then the rest in order."""
+    passed: list[_Offered] = []
+    for offer, configuration in offers:
+        if "TENSOR_CORE" in offer.notes:
+            yield offer._replace(is_promoted=bool(passed)), configuration
+            break
+        passed.append((offer, configuration))
+    yield from itertools.chain(passed, offers)
 
 
 def _gone(saved: Saved) -> NotSupportedError:

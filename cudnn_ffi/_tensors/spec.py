@@ -14,6 +14,8 @@ from cudnn_ffi._arguments import Ints, choice, integer, integers
 from cudnn_ffi._tensors.dtypes import DATA_TYPES, dtype_name
 
 FULL_ALIGNMENT = 16  # no cuDNN kernel asks for more
+VECTOR = 8  # 16-bit channels, which tensor cores take at a time
+FEW_CHANNELS = 4  # a first layer with so many has kernels of its own
 
 _First = Literal["NCHW", "NCW", "NCDHW", "channels_first"]
 _Last = Literal["NHWC", "NWC", "NDHWC", "channels_last"]

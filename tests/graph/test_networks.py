@@ -39,7 +39,7 @@ def test_a_plain_block_is_one_precompiled_engine(h100):
     plan = blocks(3, h100)
     assert pieces(plan) == ["conv + add + activation"] * 3
     (shared,) = {each.executable for each in plan._executable.pieces}
-    assert [call.is_compiled for call in shared.calls] == [False]
+    assert [call.offer.is_compiled for call in shared.calls] == [False]
 
 
 def test_the_arena_does_not_grow_with_depth(h100):
@@ -132,7 +132,7 @@ def test_long_formulas_are_fused_and_equal_ones_are_built_once(h100):
         x = cudnn.softmax(cudnn.exp(x * factor + 1) * x - x)
     first, _, second, _ = graph.plan(x, device=h100)._executable.pieces
     assert first.executable is second.executable
-    assert [call.is_compiled for call in first.executable.calls] == [True]
+    assert [call.offer.is_compiled for call in first.executable.calls] == [True]
 
 
 def training_step(device, depth=2):

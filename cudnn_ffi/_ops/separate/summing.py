@@ -8,10 +8,10 @@ from cudnn_ffi._planning.program import Program
 from cudnn_ffi._planning.staging import MOST_ROWS
 from cudnn_ffi._tensors.dtypes import HALVES
 from cudnn_ffi._tensors.pieces import is_small, merged
-from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, TensorSpec, is_dense, like
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, VECTOR, TensorSpec, is_dense, like
 from cudnn_ffi._tensors.view import View
 
-_LEAST_SIZE, _VECTOR = 1 << 14, 8
+_LEAST_SIZE = 1 << 14
 _ROWS = range(32, 1 << 16)  # tensor cores truncate as they add, which more rows would show
 
 
@@ -21,7 +21,7 @@ def suits_product(x: TensorSpec, kept: Shape) -> bool:
         return False
     matrices, sums = _as_matrices(View(x, ""), View(like(x, kept), ""))
     *count, rows, width = matrices.shape
-    fits = rows in _ROWS and width % _VECTOR == 0 and count[0] <= MOST_ROWS
+    fits = rows in _ROWS and width % VECTOR == 0 and count[0] <= MOST_ROWS
     return fits and sums.shape == (count[0], 1, width) and is_dense(x) and is_small(matrices)
 
 
