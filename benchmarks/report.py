@@ -20,6 +20,14 @@ HEADLINES = {
     "Attention, causal, forward": "Attention, causal, forward",
 }
 LIBRARIES = {"PyCUDA": "pycuda", "CuPy": "cupy", "PyTorch": "torch"}
+MODELS = {"resnet50": "ResNet-50", "unet": "U-Net", "vit": "ViT-B/16"}
+TRAINERS = {
+    "cudnn_ffi": "ours",
+    "cudnn_ffi_warm": "ours with a warm cache",
+    "cudnn_ffi_tuned": "ours tuned",
+    "pytorch_cuda_graph": "PyTorch in a CUDA graph",
+    "pytorch_compile": "PyTorch compiled",
+}
 PASSES = "forward", "backward"
 NEAR = 1.25  # of PyTorch's time, the aim for a layer that is bound by memory
 
@@ -91,6 +99,14 @@ def resnet():
             ("fusing by hand", "by_hand"),
         ):
             yield versus(f"ResNet-50, batch {size}, against {label}", times, theirs=name)
+
+
+def training():
+    for model, ways in RESULTS["training"].items():
+        for way in ways if model != "machine" else ():
+            step, first, memory = (ways[way][k] for k in ("step_us", "first_step_s", "memory_mb"))
+            label = f"{MODELS[model]}, {TRAINERS[way]}"
+            yield label, f"{step / 1e3:.1f}", f"{first:.1f}", f"{memory:,}"
 
 
 def onnx_models():
@@ -228,6 +244,7 @@ def main():
     groups["classic"] = [versus(*row) for row in RESULTS["classic"]["float16_nhwc_us"].items()]
     blocks["changes"] = table(("", "New, µs", "Repeated, µs", "Cost"), changes())
     blocks["new_lengths"] = table(("", "Ours, µs", "Theirs, µs", "Compilations"), new_lengths())
+    blocks["training"] = table(("", "Step, ms", "First step, s", "Memory, MB"), training())
     firsts = "First result, s", "With a warm cache", "Theirs"
     blocks["onnx"] = table(("", "Ours, µs", "Theirs, µs", "Speed-up", *firsts), onnx_models())
     blocks["starting"] = table(("", "ms"), ((label, f"{ms:,.0f}") for label, ms in starting()))
