@@ -203,8 +203,8 @@ FAULTS = {
     "integer_sums": Fault(
         "A convolution of int8 into int32",
         _PASSED_OVER,
-        "Engine 0 gives wrong values with groups on 9.19 and 9.29",
-        rules_out=engines(_FORWARD, 0, where=lambda offer: _has(offer, "int32")),
+        "Wrong values from engine 0 with groups on 9.19 and 9.29, and from 28 on 9.10.2 and 9.29",
+        rules_out=engines(_FORWARD, 0, 28, where=lambda offer: _has(offer, "int32")),
     ),
     "unaligned_factors": Fault(
         "A product of two 8-bit factors, with a number of terms that is no multiple of 16",
@@ -549,9 +549,9 @@ FAULTS = {
         before=(9, 10, 2),
     ),
     "attention_empty_rows": Fault(
-        "Attention with a mask or a bias, either of which can hide every key from a query",
+        "Attention with a mask or a bias, which can hide a whole tile of keys from a query",
         _SEPARATE,
-        "Such a query gives NaN on 9.1.0",
+        "A query whose first 130 keys are hidden gives NaN on 9.1.0, as does one with no key",
         before=(9, 10, 2),
     ),
     "attention_last_corner": Fault(
@@ -613,10 +613,10 @@ FAULTS = {
         gpus=(90, 129),
     ),
     "norm_residual": Fault(
-        "Layer or RMS norm with a residual",
-        "It is added first",
-        "The engine is built on 8.9.7, but refuses to run",
-        before=(9,),
+        "Layer or RMS norm with a residual, or behind any other node of a graph",
+        _SEPARATE,
+        "The engine is built on 8.9.7 and 9.1.0, but refuses to run",
+        before=(9, 10, 2),
     ),
     "one_pass_variance": Fault(
         "Layer norm of float32 rows whose mean is large beside their deviation",

@@ -76,6 +76,9 @@ class Fused:
         program.avoid("endless_reduction", "reduce" in self._kinds)
         has_gradient = any(term.mode.endswith("_bwd") for term in self.terms)
         program.avoid("norm_with_gradient", has_gradient and self._kinds & {*NORMS})
+        computed = {term.name for term in self.terms if term.kind != "input"}
+        normalised = {term.operands[0] for term in self.terms if term.kind in NORMS}
+        program.avoid("norm_residual", computed & normalised)
         is_single = (t.kind == "layer_norm" and t.spec.dtype == "float32" for t in self.terms)
         program.avoid("one_pass_variance", any(is_single))
         geometries = (dict(term.settings)["geometry"] for term in self.terms if term.kind == "conv")

@@ -383,6 +383,17 @@ def test_a_layer_norm_far_from_zero(in_graph):
     case.check(operation, {"x": x, "scale": scale, "bias": bias}, {"y": y})
 
 
+@pytest.mark.parametrize("in_graph", [False, True])
+def test_a_norm_of_a_sum_needs_no_trial(in_graph, caplog):
+    case = checked("float32")
+    x, residual, scale = case.normal((31, 4)), case.normal((31, 4)), case.normal([4])
+    graph = graph_of(lambda g, x, scale, residual: g.rms_norm(x + residual, scale))
+    y = normalised(x + residual, (1,), is_centred=False, eps=1e-5)[0] * scale
+    given = {"x": x, "scale": scale, "residual": residual}
+    case.check(graph if in_graph else cudnn.rms_norm, given, {"y": y})
+    assert not caplog.records
+
+
 def test_a_broadcast_beside_a_norm():
     case = checked("float16")
     x, s, t = case.normal((1, 32)), case.normal([32]), case.normal((1, 1))

@@ -5,7 +5,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi._verify.families import quantized
-from tests.gpu.support import Optional, assert_close, cupy, random, torch
+from tests.gpu.support import Optional, assert_close, convolved, cupy, random, torch
 from tests.gpu.test_faults import checked
 
 FP8 = ["float8_e4m3fn", "float8_e5m2"]
@@ -58,3 +58,12 @@ def test_a_long_sum_of_int8_is_exact(api):
     a = cudnn.to_device(np.full((16, 4099), 127, "int8"))
     y = cudnn.matmul(a, cudnn.to_device(np.full((4099, 16), -127, "int8")), api=api)
     assert (y.get() == -127 * 127 * 4099).all()
+
+
+@pytest.mark.needs("int8")
+@pytest.mark.parametrize(("x", "w"), [((1, 8, 1, 65), (8, 8, 1, 2)), ((2, 3, 9, 9), (5, 3, 3, 3))])
+def test_a_convolution_into_int32_needs_no_trial(x, w, caplog):
+    x, w = ((random(shape) * 8).round() for shape in (x, w))
+    y = cudnn.conv(cudnn.to_device(x.astype("int8")), cudnn.to_device(w.astype("int8")))
+    np.testing.assert_array_equal(y.get(), convolved(x, w))
+    assert not caplog.records

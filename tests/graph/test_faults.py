@@ -190,12 +190,27 @@ def test_the_general_engine_sums_no_integers(h100):
         cudnn.conv.plan(x, w, groups=8, device=h100)
 
 
+def test_sums_of_int8_into_int32_lose_the_engine_that_is_wrong_for_them(h100):
+    x, w = (TensorSpec(shape, "int8") for shape in ((1, 8, 65), (8, 8, 2)))
+    assert engine_numbers(cudnn.conv.plan(x, w, padding=1, device=h100)) == {71}
+    assert 28 in engine_numbers(cudnn.conv.plan(x, w, padding=1, out_dtype="int8", device=h100))
+
+
 @pytest.mark.parametrize("mode", ["relu_bwd", "softplus_bwd"])
 def test_cudnn_is_not_asked_about_a_norm_with_a_gradient(h100, mode):
     specs = [single(3, 128), single(128)]
     plan = Case(specs, lambda g, x, s: g.pointwise(mode, g.rms_norm(x, s), x))
     with pytest.raises(cudnn.NotSupportedError, match="norm_with_gradient"):
         plan.plan(device=h100, workspace_limit=0)  # which leaves no room for separate nodes
+
+
+@pytest.mark.parametrize(("release", "fuses"), [("9.8.0", False), ("9.10.2", True)])
+def test_early_releases_add_before_a_norm(h100, release, fuses):
+    x, scale = half(1024, 1024), half(1024)
+    where = {"device": h100, "library": cudnn.load().restricted(release)}
+    assert cudnn.rms_norm.plan(x, scale, residual=x, **where).fused == fuses
+    graph = Case([x, x, scale], lambda g, a, b, s: g.rms_norm(a + b, s))
+    assert graph.plan(**where).fused == fuses
 
 
 def test_cudnn_is_not_asked_about_a_convolution_with_a_product(h100):
