@@ -101,10 +101,14 @@ def resnet():
             yield versus(f"ResNet-50, batch {size}, against {label}", times, theirs=name)
 
 
+def models_of(benchmark):
+    return ((name, ways) for name, ways in RESULTS[benchmark].items() if name != "machine")
+
+
 def training():
-    for model, ways in RESULTS["training"].items():
-        for way in ways if model != "machine" else ():
-            step, first, memory = (ways[way][k] for k in ("step_us", "first_step_s", "memory_mb"))
+    for model, ways in models_of("training"):
+        for way, figures in ways.items():
+            step, first, memory = (figures[key] for key in ("step_us", "first_step_s", "memory_mb"))
             label = f"{MODELS[model]}, {TRAINERS[way]}"
             yield label, f"{step / 1e3:.1f}", f"{first:.1f}", f"{memory:,}"
 
@@ -112,9 +116,7 @@ def training():
 def onnx_models():
     """Against the better of onnxruntime's two layouts, for each figure."""
     speedups = []
-    for label, ways in RESULTS["onnx_inference"].items():
-        if label == "machine":
-            continue
+    for label, ways in models_of("onnx_inference"):
         cold, warm, peers = ways["cudnn_ffi"], ways["cudnn_ffi_warm"], ("", "_nhwc")
         best = {key: min(ways[f"onnxruntime{each}"][key] for each in peers) for key in warm}
         speedups.append(best["run_us"] / warm["run_us"])
