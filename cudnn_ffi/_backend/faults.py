@@ -90,9 +90,10 @@ def _has_long_row(offer: Offer) -> bool:
 FAULTS = {
     # Engines that are compiled at run time
     "undocumented_fusion": Fault(
-        "A fusion outside NVIDIA's documented support surface: operands with gaps, channels first, "
-        "broadcast like a time embedding, along a batch of matrices with no product, or beside a "
-        "norm or pooling; a broadcast condition; a reduction after pooling",
+        "A fusion outside NVIDIA's documented support surface: operands with gaps, channels first "
+        "(as images of one pixel are read), broadcast like a time embedding, along a batch of "
+        "matrices with no product, or beside a norm or pooling; a broadcast condition; a reduction "
+        "after pooling",
         "Operands are copied or broadcast first; else separate calls",
         "Wrong values and dead contexts on 9.14, 9.19 and 9.29",
         rules_out=lambda offer: offer.is_compiled and surface.objection(offer.graph),

@@ -12,7 +12,7 @@ import itertools
 from cudnn_ffi import enums
 from cudnn_ffi._backend.description import Description, Node, Value
 from cudnn_ffi._descriptors.geometry import Shape
-from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, VECTOR, TensorSpec, has_layout
+from cudnn_ffi._tensors.spec import FULL_ALIGNMENT, VECTOR, TensorSpec, dense_strides, has_layout
 
 # The engines work on tiles of many rows, so a few long ones would leave them mostly idle.
 TILED_ROW = 256
@@ -52,6 +52,8 @@ def objection(graph: Description, *, narrow: bool = False) -> str | None:
     for value in graph.values:
         if value.place and not _is_packed(value.spec, is_factor=value in factors):
             return f"{value} has gaps, is misaligned or is not channels-last"
+    if graph.has("convolution_forward") and all(_looks_channels_first(v.spec) for v in factors):
+        return "its shapes fit both layouts, and its strides are those of channels-first"
     if graph.has("resample_fwd"):
         has_whole_vectors = all(value.spec.shape[1] % VECTOR == 0 for value in factors)
         return _misfit_beside(graph, "resample_fwd") if has_whole_vectors else "odd channels"
@@ -110,6 +112,11 @@ def _is_packed(spec: TensorSpec, is_factor: bool) -> bool:
     if is_factor:  # by rows or by columns, which may lie apart
         return 1 in spec.strides[1:]
     return has_layout(spec, "NCHW")
+
+
+def _looks_channels_first(spec: TensorSpec) -> bool:
+    """cuDNN goes by the strides of axes of size 1 too."""
+    return spec.strides == dense_strides(spec.shape, range(spec.ndim))
 
 
 def _misfit(node: Node, written: set[Value], narrow: bool) -> str | None:

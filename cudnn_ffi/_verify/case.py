@@ -106,6 +106,11 @@ class Case:
         if self.aside.random() < 0.9:
             self.engines = 1
 
+    def perhaps_change_layout(self) -> None:
+        """A backward pass may be given copies of what its forward pass had."""
+        if self.aside.random() < 0.4:
+            self.layout = str(self.aside.choice(["NCHW", "NHWC", "views"]))
+
     def without(self, dtype: str) -> None:
         if self.dtype == dtype:
             self.dtype = self.pick("float16", "float32")

@@ -3,7 +3,7 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import to_device
-from tests.gpu.support import FLOATS, assert_close, random
+from tests.gpu.support import FLOATS, assert_close, random, torch
 
 
 def mask(state, probability=0.5):
@@ -72,6 +72,16 @@ def test_in_place():
     x = to_device(np.ones(5000, "float32"))
     cudnn.dropout(x, cudnn.dropout_state(7), out=x)
     assert_close(x, 2.0 * mask(cudnn.dropout_state(7)))
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1)])
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_the_gradient_takes_a_copy_of_y_in_another_layout(order, layout):
+    x = torch.ones((7, 9, 31), device="cuda").permute(order)
+    y, reserve = cudnn.dropout(x, cudnn.dropout_state(1))
+    kept, dy = y.cpu().numpy(), to_device(np.ones(x.shape, "float32"))
+    dx = cudnn.dropout_backward(dy, to_device(kept, layout=layout), reserve)
+    np.testing.assert_array_equal(dx.get(), kept)
 
 
 def test_foreign_buffers_are_refused():

@@ -394,6 +394,20 @@ def test_a_norm_of_a_sum_needs_no_trial(in_graph, caplog):
     assert not caplog.records
 
 
+@pytest.mark.limited_by("batch_norm_graph")
+@pytest.mark.parametrize(("first", "second"), [("NHWC", "NCHW"), ("NCHW", "NHWC")])
+def test_the_gradient_of_batch_norm_takes_copies_in_another_layout(first, second):
+    case = checked("float16", first, "graph")
+    x, dy = case.normal((2, 32, 12, 7)), case.normal((2, 32, 12, 7))
+    given = {"x": x, "activation": "relu"}
+    given |= {"scale": case.tensor([1] * 32, "float32"), "bias": case.tensor([0] * 32, "float32")}
+    normal = normalised(x, (0, 2, 3), eps=1e-5)[0]
+    expected = {"y": activated(normal, "relu")}
+    saved = case.check(cudnn.batch_norm, given | {"training": True}, expected, has_graph=True)
+    case.layout, (dx,) = second, gradients([(normal * (saved["y"].data > 0), dy)], x)
+    case.check(cudnn.batch_norm_backward, given | saved | {"dy": dy}, {"dx": dx}, has_graph=True)
+
+
 def test_a_broadcast_beside_a_norm():
     case = checked("float16")
     x, s, t = case.normal((1, 32)), case.normal([32]), case.normal((1, 1))
@@ -465,12 +479,15 @@ def test_a_fused_product_with_one_column_finishes(inner):
 
 
 @pytest.mark.parametrize("shape", [(3, 72, 1, 1), (256, 32, 1), (1, 32, 1, 1, 1)], ids=str)
-def test_a_convolution_of_one_pixel_finishes(shape):
+def test_a_convolution_of_one_pixel_finishes_and_needs_no_trial(shape, caplog):
     case = checked("float16", "NHWC", engines=4)
     (x, w, y), bias = layer(case, shape, (24, *shape[1:])), case.normal((24,))
     y = (y + bias.reshape(24, *shape[2:])).data
     case.check(cudnn.conv, {"x": x, "w": w, "bias": bias}, {"y": y})
     case.check(cudnn.conv, {"x": x, "w": w, "bias": bias, "activation": "tanh"}, {"y": np.tanh(y)})
+    graph = graph_of(lambda g, x, w, bias: g.conv(x, w, bias) * 0.5)
+    case.check(graph, {"x": x, "w": w, "bias": bias}, {"y": y / 2})
+    assert not caplog.records
 
 
 def test_a_dilated_gradient_with_a_long_stride_leaves_the_process_alive():

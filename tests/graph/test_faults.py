@@ -74,6 +74,14 @@ def test_an_undocumented_broadcast_is_made_first(h100, shape):
     assert addition["xdesc"].spec.shape == addition["bdesc"].spec.shape == (2, 8, 8, 12)
 
 
+@pytest.mark.parametrize("shape", [(3, 72, 1, 1), (5, 1, 5, 5)], ids=str)
+def test_no_fusion_is_compiled_for_what_cudnn_takes_for_channels_first(h100, shape):
+    x, w, bias = image(*shape), image(24, *shape[1:]), half(24)
+    plan = cudnn.conv.plan(x, w, bias, activation="tanh", device=h100)
+    fused = [each for each in (plan, *plan.alternatives()) if each.fused]
+    assert fused and not any(each._executable.is_compiled for each in fused)
+
+
 def test_old_releases_compile_no_fused_column(h100):
     old = {"library": cudnn.load().restricted("9.14"), "device": h100}
     plan = cudnn.matmul.plan(half(96, 16), half(16, 1), half(1), activation="tanh", **old)

@@ -12,10 +12,12 @@ from cudnn_ffi._descriptors.dropout import check_state, checked_probability
 from cudnn_ffi._ops.separate.drawing import DrawingCall
 from cudnn_ffi._planning.problem import Problem, check_dtype
 from cudnn_ffi._planning.program import Program
-from cudnn_ffi._planning.reserve import RESERVE, UNSIZED_RESERVE
+from cudnn_ffi._planning.reserve import RESERVE, UNSIZED_RESERVE, reserve_spec, writer_of
 from cudnn_ffi._planning.staging import BFLOAT16, check_like, staged
-from cudnn_ffi._tensors.spec import TensorSpec, like, memory_order
+from cudnn_ffi._tensors.spec import TensorSpec, axis_order, like, preferred_layout
 from cudnn_ffi._tensors.view import View
+
+_LAYOUTS = "NCHW", "NHWC"  # of a mask, by the number of its writer
 
 
 def _mask_size(program: Program) -> int:
@@ -27,11 +29,12 @@ def _mask_size(program: Program) -> int:
 def _apply(
     program: Program, function: str, source: str, result: str, state: View, probability: float
 ) -> None:
-    """Both passes order the mask as y is in memory, whatever the layout of the other arrays."""
-    order, reserve = memory_order(program["y"].spec), program[RESERVE]
+    """Both passes order the mask as the reserve says, whatever the layout of the other arrays."""
+    reserve = program[RESERVE]
+    order = axis_order(_LAYOUTS[writer_of(reserve.spec)], program["y"].spec.ndim)
     with staged(program, source, result, order, widen=BFLOAT16) as operands:
         x, y = (operand.reshape(1, 1, 1, operand.spec.size) for operand in operands)
-        arguments = x, y, reserve, reserve.spec.nbytes
+        arguments = x, y, reserve, _mask_size(program)
         call = DrawingCall(program.target, function, probability, state, arguments)
         program.choose(lambda: [call])
         rounded = float(np.float32(probability))  # what cuDNN scales by, also in float64
@@ -63,7 +66,7 @@ class Dropout(Problem, name="dropout"):
     def legacy(self, program: Program) -> None:
         if program.target.handle:
             check_state(self.state, program.target.handle)
-        program.reserve(_mask_size(program))
+        program.reserve(_mask_size(program), _LAYOUTS.index(preferred_layout(program["y"].spec)))
         _apply(program, "cudnnDropoutForward", "x", "y", program["state"], self.probability)
 
     def backward(self, wrt: str, outputs: Mapping[str, TensorSpec]) -> Problem:
@@ -88,7 +91,7 @@ class DropoutBackward(Problem, name="dropout_backward"):
         return _leaves_nothing(self.y, self.probability)
 
     def legacy(self, program: Program) -> None:
-        if self.reserve != TensorSpec(_mask_size(program), "uint8"):
+        if self.reserve not in (reserve_spec(_mask_size(program), n) for n in range(len(_LAYOUTS))):
             raise ValueError(f"reserve must be the one that came with y, not {self.reserve}")
         # Nothing is drawn, but cuDNN starts a thread for each generator that the state has.
         state = program.scratch([program.size("cudnnDropoutGetStatesSize")], "uint8")

@@ -198,7 +198,7 @@ def dropout(case: Case) -> None:
     x, probability = case.positive(case.shape(case.between(1, 5))), case.pick(0.1, 0.5, 0.75)
     state = Tensor(cudnn.dropout_state(case.between(0, 9)).get(), dtype="uint8")
     settings = {"x": x, "state": state, "probability": probability}
-    case.layout = case.layout.replace("views", "NCHW")  # the mask lies as y does in memory
+    case.layout = case.layout.replace("views", "NCHW")  # what is drawn depends on the layout
     first = case.check(cudnn.dropout, settings, {"y": x * np.nan})
     # The same state draws the same mask, which must keep about the right share.
     drawn = first["y"].data != 0
@@ -208,4 +208,5 @@ def dropout(case: Case) -> None:
     factors, dy = drawn / (1 - probability), case.normal(x.shape)
     case.check(cudnn.dropout, settings, {"y": x * factors})
     saved = {"y": first["y"], "reserve": first["reserve"], "probability": probability}
+    case.perhaps_change_layout()
     case.check(cudnn.dropout_backward, {"dy": dy, **saved}, {"dx": dy * factors})

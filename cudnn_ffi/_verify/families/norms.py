@@ -76,6 +76,7 @@ def batch_norm_training(case: Case) -> None:
         for name in ["x", "scale", "bias", "y", "mean", "inv_std", "reserve", "eps", "activation"]
     }
     steepness = abs(at["scale"].data * inv_std.data).reshape(shape)
+    case.perhaps_change_layout()
     case.check(
         cudnn.batch_norm_backward,
         {"dy": dy, **arguments, "residual_gradient": bool(at["residual"])},

@@ -91,6 +91,7 @@ def rnn(case: Case) -> None:
         expected = dict(zip(("dx", "dw", "dhx", "dcx")[: count + 1], found, strict=False))
         sizes |= {"dw": 2 * (steps * batch) ** 0.5, "dx": max(1, found[0].std())}
         arguments |= {**weights, "y": saved["y"], "reserve": saved["reserve"]}
+        case.perhaps_change_layout()
         check(cudnn.rnn_backward, arguments, expected)
 
 

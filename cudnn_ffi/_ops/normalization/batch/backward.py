@@ -8,7 +8,7 @@ from functools import partial
 
 from cudnn_ffi import enums
 from cudnn_ffi._backend.description import Description, Value
-from cudnn_ffi._ops.normalization.batch.channels import BY_GRAPH, BY_LEGACY_FUSION, Channels
+from cudnn_ffi._ops.normalization.batch.channels import BY_LEGACY_FUSION, Channels
 from cudnn_ffi._ops.separate.epilogue import before_activation
 from cudnn_ffi._planning.calls import Workspace
 from cudnn_ffi._planning.problem import Problem, Route
@@ -61,8 +61,8 @@ class BatchNormBackward(Problem, name="batch_norm_backward"):
     def _in_graph(self, program: Program) -> None:
         staging, graph = Channels(program), Description()
         program.avoid("batch_norm_graph")
-        mask, size = staging.mask()
-        if self.reserve != reserve_spec(size, BY_GRAPH):
+        mask, size, writer = staging.mask()
+        if self.reserve != reserve_spec(size, writer):
             unsupported("reserve is not that of the forward graph")
         x, dy = (graph.tensor(staging.data(program[name])) for name in ("x", "dy"))
         parameters = map(staging.parameter, ("scale", "mean", "inv_std"))

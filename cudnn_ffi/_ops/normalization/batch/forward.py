@@ -10,7 +10,6 @@ from cudnn_ffi import enums
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._ops.normalization.batch.backward import BatchNormBackward
 from cudnn_ffi._ops.normalization.batch.channels import (
-    BY_GRAPH,
     BY_LEGACY_FUSION,
     BY_SEPARATE_CALLS,
     Channels,
@@ -104,8 +103,8 @@ class BatchNorm(Problem, name="batch_norm"):
                 normal = graph.pointwise("ADD", graph.pointwise("MUL", normal, scale), bias)
             result = graph.store(epilogue.extend(graph, normal) if fused else normal, y)
             if has_mask:
-                mask, size = staging.mask()
-                program.reserve(size, BY_GRAPH)
+                mask, size, writer = staging.mask()
+                program.reserve(size, writer)
                 graph.store(graph.pointwise("CMP_GT", result, graph.scalar(0, 4)), mask)
             program.execute(graph)
             if not fused:
