@@ -18,7 +18,10 @@ _Groups = Sequence[Sequence[int]]
 def as_images(tensors: Sequence[View]) -> list[View]:
     """For convolutions and pooling: where a shape fits both layouts, all strides must tell one."""
     layout = preferred_layout(*(each.spec for each in tensors if each.spec.ndim > 3))
-    return [_in_layout(each, layout) for each in _of_one_rank(tensors)]
+    tensors = _of_one_rank(tensors)
+    if all(has_layout(each.spec, "NHWC") for each in tensors):
+        layout = "NHWC"  # the one that compiled engines read
+    return [_in_layout(each, layout) for each in tensors]
 
 
 def as_matrices(tensors: Sequence[View]) -> list[View]:

@@ -485,7 +485,7 @@ def test_a_convolution_of_one_pixel_finishes_and_needs_no_trial(shape, caplog):
     y = (y + bias.reshape(24, *shape[2:])).data
     case.check(cudnn.conv, {"x": x, "w": w, "bias": bias}, {"y": y})
     case.check(cudnn.conv, {"x": x, "w": w, "bias": bias, "activation": "tanh"}, {"y": np.tanh(y)})
-    graph = graph_of(lambda g, x, w, bias: g.conv(x, w, bias) * 0.5)
+    graph = graph_of(lambda g, x, w, bias: cudnn.conv(x, w, bias) * 0.5)
     case.check(graph, {"x": x, "w": w, "bias": bias}, {"y": y / 2})
     assert not caplog.records
 

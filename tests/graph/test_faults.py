@@ -74,12 +74,18 @@ def test_an_undocumented_broadcast_is_made_first(h100, shape):
     assert addition["xdesc"].spec.shape == addition["bdesc"].spec.shape == (2, 8, 8, 12)
 
 
-@pytest.mark.parametrize("shape", [(3, 72, 1, 1), (5, 1, 5, 5)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 72, 1, 1), (5, 1, 5, 5), (5, 8, 5, 5)], ids=str)
 def test_no_fusion_is_compiled_for_what_cudnn_takes_for_channels_first(h100, shape):
     x, w, bias = image(*shape), image(24, *shape[1:]), half(24)
-    plan = cudnn.conv.plan(x, w, bias, activation="tanh", device=h100)
-    fused = [each for each in (plan, *plan.alternatives()) if each.fused]
-    assert fused and not any(each._executable.is_compiled for each in fused)
+    graph = graph_of(cudnn.conv.plan(x, w, bias, activation="tanh", device=h100))
+    offer = Offer(graph, 53, {}, frozenset({"RUNTIME_COMPILATION"}))
+    assert bool(FAULTS["undocumented_fusion"].rules_out(offer)) == (x.layout == "NCHW")
+
+
+def test_a_graph_of_one_pixel_has_the_strides_of_channels_last(h100):
+    case = Case([image(3, 72, 1, 1), image(24, 72, 1, 1)], lambda g, x, w: g.conv(x, w) * 0.5)
+    specs = [value.spec for value in graph_of(case.plan(device=h100)).values if value.place]
+    assert [spec.strides for spec in specs] == [(n, 1, n, n) for n in (72, 72, 24)]
 
 
 def test_old_releases_compile_no_fused_column(h100):
