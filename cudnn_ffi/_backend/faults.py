@@ -11,7 +11,7 @@ from typing import Any
 from cudnn_ffi._backend import surface
 from cudnn_ffi._backend.fault import Fault, Offer, engines
 from cudnn_ffi._loader.gpus import DROPPING_RELEASE, OLDEST_KEPT
-from cudnn_ffi._tensors.spec import has_layout
+from cudnn_ffi._tensors.spec import VECTOR, has_layout, is_dense
 
 _FORWARD, _DATA, _FILTER = (
     f"convolution_{form}" for form in ("forward", "backward_data", "backward_filter")
@@ -57,10 +57,19 @@ def _compiles_short_epilogue(offer: Offer) -> bool:
     return offer.is_compiled and offer.graph.has(_FORWARD) and 1 < len(offer.graph.nodes) <= 3
 
 
+def _factors(offer: Offer) -> list[Any]:
+    """Their specs, if the graph has one product."""
+    products: list[Any] = [n.attributes for n in offer.graph.nodes if n.kind == "operation_matmul"]
+    return [products[0][name].spec for name in ("adesc", "bdesc")] if len(products) == 1 else []
+
+
 def _has_shared_factor(offer: Offer) -> bool:
-    products = (node for node in offer.graph.nodes if node.kind == "operation_matmul")
-    factors: list[Any] = [node.attributes[name] for node in products for name in ("adesc", "bdesc")]
-    return len(factors) == 2 and factors[0].spec.shape[:-2] != factors[1].spec.shape[:-2]
+    return len({factor.shape[:-2] for factor in _factors(offer)}) > 1
+
+
+def _reads_into_gaps(offer: Offer) -> bool:
+    runs = (f.shape[-1 if f.strides[-1] == 1 else -2] for f in _factors(offer) if not is_dense(f))
+    return offer.is_compiled and any(run % VECTOR for run in runs)
 
 
 def _has_one_column(offer: Offer) -> bool:
@@ -207,6 +216,13 @@ FAULTS = {
         "Wrong values from engine 0 with groups on 9.19 and 9.29, and from 28 on 9.10.2 and 9.29",
         rules_out=engines(_FORWARD, 0, 28, where=lambda offer: _has(offer, "int32")),
     ),
+    "integer_product": Fault(
+        "A matrix product of int8 into int32, engine 0",
+        _PASSED_OVER,
+        "Nearly all values are wrong on 9.10.2",
+        before=(9, 14),
+        rules_out=engines("matmul", 0, where=lambda offer: _has(offer, "int32")),
+    ),
     "unaligned_factors": Fault(
         "A product of two 8-bit factors, with a number of terms that is no multiple of 16",
         "The factors are copied, and padded with zeros",
@@ -255,6 +271,13 @@ FAULTS = {
         "It never finishes on 8.9.7",
         before=(9, 19),
         rules_out=_has_one_column,
+    ),
+    "factor_gaps": Fault(
+        "A factor with gaps, whose rows or columns are no multiple of 8 long, on a compiled engine",
+        _PASSED_OVER,
+        "Wrong values on 8.9.7 and 9.1.0",
+        before=(9, 10, 2),
+        rules_out=_reads_into_gaps,
     ),
     "matmul_rounds": Fault(
         "Matrix products of float32",

@@ -394,6 +394,7 @@ def test_a_norm_of_a_sum_needs_no_trial(in_graph, caplog):
     assert not caplog.records
 
 
+@pytest.mark.needs("graph_api")
 @pytest.mark.limited_by("batch_norm_graph")
 @pytest.mark.parametrize(("first", "second"), [("NHWC", "NCHW"), ("NCHW", "NHWC")])
 def test_the_gradient_of_batch_norm_takes_copies_in_another_layout(first, second):
@@ -406,6 +407,15 @@ def test_the_gradient_of_batch_norm_takes_copies_in_another_layout(first, second
     saved = case.check(cudnn.batch_norm, given | {"training": True}, expected, has_graph=True)
     case.layout, (dx,) = second, gradients([(normal * (saved["y"].data > 0), dy)], x)
     case.check(cudnn.batch_norm_backward, given | saved | {"dy": dy}, {"dx": dx}, has_graph=True)
+
+
+def test_short_columns_with_gaps_need_no_trial(caplog):
+    a, wide = (torch.arange(n, device="cuda").half().reshape(-1, 4) % 7 for n in (320, 32))
+    a, b = a[:, :2].contiguous(), wide[:, :2].T
+    plan = cudnn.matmul.plan(a, b)
+    for each in filter(None, (plan, plan.next_alternative())):
+        assert torch.equal(each(a, b), a @ b)
+    assert not caplog.records
 
 
 def test_a_broadcast_beside_a_norm():

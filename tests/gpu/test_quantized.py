@@ -54,10 +54,11 @@ def test_fp8_arrays_of_each_library(library):
 
 
 @pytest.mark.needs("int8")
-def test_a_long_sum_of_int8_is_exact(api):
+def test_a_long_sum_of_int8_is_exact(api, caplog):
     a = cudnn.to_device(np.full((16, 4099), 127, "int8"))
     y = cudnn.matmul(a, cudnn.to_device(np.full((4099, 16), -127, "int8")), api=api)
     assert (y.get() == -127 * 127 * 4099).all()
+    assert not caplog.records  # a first call in a capture has no trial
 
 
 @pytest.mark.needs("int8")

@@ -9,12 +9,14 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
+from cudnn_ffi._backend.description import Description
 from cudnn_ffi._backend.fault import Offer
 from cudnn_ffi._backend.faults import FAULTS
 from cudnn_ffi._backend.target import Target
 from cudnn_ffi._planning import planner
 from cudnn_ffi._planning.executable import Choice
 from cudnn_ffi._planning.steps import Saved
+from cudnn_ffi._tensors.view import View
 from tests.graph.cases import Case, half, image, single
 from tools import fault_table
 
@@ -86,6 +88,28 @@ def test_a_graph_of_one_pixel_has_the_strides_of_channels_last(h100):
     case = Case([image(3, 72, 1, 1), image(24, 72, 1, 1)], lambda g, x, w: g.conv(x, w) * 0.5)
     specs = [value.spec for value in graph_of(case.plan(device=h100)).values if value.place]
     assert [spec.strides for spec in specs] == [(n, 1, n, n) for n in (72, 72, 24)]
+
+
+def product(a, b, dtype):
+    graph = Description()
+    sums = graph.matmul(graph.tensor(View(a, "a")), graph.tensor(View(b, "b")))
+    graph.store(sums, View(TensorSpec(sums.spec.shape, dtype), "y"))
+    return graph
+
+
+@pytest.mark.parametrize(
+    ("terms", "strides", "is_wrong"), [(2, (1, 4), True), (2, (16, 1), False), (8, (1, 16), False)]
+)
+def test_no_engine_is_compiled_for_short_runs_with_gaps(terms, strides, is_wrong):
+    b = TensorSpec((1, terms, 8), "float16", strides=(256, *strides))
+    offer = Offer(product(half(1, 80, terms), b, b.dtype), 1, {}, {"RUNTIME_COMPILATION"})
+    assert FAULTS["factor_gaps"].rules_out(offer) == is_wrong
+
+
+def test_only_engine_0_is_kept_from_a_product_into_int32():
+    graph = product(*[TensorSpec((1, 16, 16), "int8")] * 2, "int32")
+    offers = (Offer(graph, engine, {}, frozenset()) for engine in (0, 4, 7))
+    assert [*map(FAULTS["integer_product"].rules_out, offers)] == [True, False, False]
 
 
 def test_old_releases_compile_no_fused_column(h100):
