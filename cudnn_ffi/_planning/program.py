@@ -137,11 +137,9 @@ class Program:
             if name in self.outputs:
                 self.copy(copy, array)
 
-    def reserve(self, size: int, writer: int | None = None) -> View:
-        """Give the problem's reserve output its size. Of several routes, each names itself."""
-        self.specs[RESERVE] = (
-            TensorSpec(size, "uint8") if writer is None else reserve_spec(size, writer)
-        )
+    def reserve(self, size: int, writer: int) -> View:
+        """Give the problem's reserve output its size, which also tells who wrote it."""
+        self.specs[RESERVE] = reserve_spec(size, writer)
         return self[RESERVE]
 
     def dense(self, operand: View, layout: str = "NCHW", *, read: bool = True) -> View:
