@@ -50,11 +50,21 @@ class Machine:
         shift = spec.alignment % 16
         return Array(spec, self.driver.allocate(spec.nbytes + shift) + shift, stream)
 
+    def arrays_for(self, plan):
+        """Its inputs and its outputs, by name."""
+        return ({n: self.array(s) for n, s in each.items()} for each in (plan.inputs, plan.outputs))
+
     def launches(self, call, *args, **kwargs):
         """What one call queues."""
         self.driver.launches.clear()
         call(*args, **kwargs)
         return list(self.driver.launches)
+
+    def words_of(self, plan):
+        """What a plan queues on fresh arrays, line by line."""
+        inputs, outputs = self.arrays_for(plan)
+        launches = self.launches(plan, **inputs, out=list(outputs.values()))
+        return list(in_words(launches, inputs | outputs))
 
     def is_allocated(self, launches):
         return all(a.base in self.driver.allocations for each in launches for a in each.addresses)

@@ -7,7 +7,6 @@ from cudnn_ffi import TensorSpec
 from tests.launches.cases import CASES, OPERATIONS
 from tests.launches.machine import in_words
 from tests.launches.test_snapshots import with_gradients
-from tests.launches.test_values import arrays_for
 from tools import stub
 
 NODES = [
@@ -31,7 +30,7 @@ def test_a_lone_node_launches_what_its_call_does(gpu, name):
     call = operation.plan(**arguments, api="legacy")
     node = as_graph(operation, arguments, call.outputs, api="legacy")
     assert list(node.outputs.values()) == list(call.outputs.values())
-    inputs, outputs = arrays_for(gpu, call)
+    inputs, outputs = gpu.arrays_for(call)
     launches = (gpu.launches(plan, **inputs, out=list(outputs.values())) for plan in (call, node))
     called, wired = (list(in_words(each, inputs | outputs)) for each in launches)
     assert wired == called

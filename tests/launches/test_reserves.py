@@ -6,7 +6,6 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
-from tests.launches.machine import in_words
 
 LAYOUTS = list(itertools.product(["NCHW", "NHWC"], repeat=2))
 
@@ -15,21 +14,12 @@ def images(layout):
     return TensorSpec((2, 8, 9, 7), "float16", layout=layout)
 
 
-def launched(gpu, plan):
-    inputs, outputs = (
-        {name: gpu.array(spec) for name, spec in specs.items()}
-        for specs in (plan.inputs, plan.outputs)
-    )
-    launches = gpu.launches(plan, **inputs, out=list(outputs.values()))
-    return list(in_words(launches, inputs | outputs))
-
-
 @pytest.mark.parametrize(("first", "second"), LAYOUTS)
 def test_dropout_copies_a_gradient_into_the_order_of_its_mask(gpu, first, second):
     state = TensorSpec(cudnn.dropout_state(0).shape, "uint8")
     reserve = cudnn.dropout.plan(images(first), state).outputs["reserve"]
     backward = cudnn.dropout_backward.plan(images(second), images(second), reserve)
-    (call,) = (line for line in launched(gpu, backward) if "cudnnDropoutBackward" in line)
+    (call,) = (line for line in gpu.words_of(backward) if "cudnnDropoutBackward" in line)
     assert (" dy," in call) == (" dx," in call) == (first == second)
 
 
@@ -42,4 +32,4 @@ def test_batch_norm_reads_no_mask_of_another_layout(gpu, first, second):
     backward = cudnn.batch_norm_backward.plan(
         x, x, each, each, x, each, each, forward.outputs["reserve"], api="graph", **settings
     )
-    assert ("reserve" in str(launched(gpu, backward))) == (first == second)
+    assert ("reserve" in str(gpu.words_of(backward))) == (first == second)

@@ -17,7 +17,7 @@ import cudnn_ffi as cudnn
 from cudnn_ffi._calling.operation import Operation
 from cudnn_ffi._verify.families import elementary
 from tests.launches.cases import CASES
-from tests.launches.machine import in_words, the_machine
+from tests.launches.machine import the_machine
 from tests.processes import process_with_stub
 from tools import fetch
 
@@ -50,12 +50,7 @@ def lowered(gpu, snapshot, name):
         return "refused\n"
     lines = []
     for plan in with_gradients(first):
-        inputs, outputs = (
-            {name: gpu.array(spec) for name, spec in specs.items()}
-            for specs in (plan.inputs, plan.outputs)
-        )
-        launches = gpu.launches(plan, **inputs, out=list(outputs.values()))
-        words = list(in_words(launches, inputs | outputs))
+        words = gpu.words_of(plan)
         if name in elementary.DEFINITIONS and len(words) > LONGEST_FORMULA:
             words = [f"{len(words)} launches with the checksum {zlib.crc32(str(words).encode())}"]
         lines += [f"# {plan._request.problem.title}", *words]

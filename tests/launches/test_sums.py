@@ -8,7 +8,6 @@ import pytest
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
 from cudnn_ffi._backend.description import Description
-from tests.launches.machine import in_words
 
 IMAGES = TensorSpec((4, 72, 8, 8), "float16", layout="NHWC")
 
@@ -17,9 +16,7 @@ def test_a_mean_of_pixels_is_a_product_with_ones(gpu):
     always = property(lambda self: True, lambda self, value: None)
     with mock.patch.object(Description, "repays_compiling", always):
         plan = cudnn.reduce.plan(IMAGES, "mean", (2, 3), api="graph")
-    arrays = {name: gpu.array(spec) for name, spec in (plan.inputs | plan.outputs).items()}
-    launches = gpu.launches(plan, arrays["x"], out=arrays["y"])
-    fill, _, product, scaling = in_words(launches, arrays)
+    fill, _, product, scaling = gpu.words_of(plan)
     assert fill == f"cuMemsetD16Async(ws+1280, {np.float16(1).view('uint16')}, {4 * 64})"
     assert product.endswith("a=ws+1280:f16[4, 1, 64], b=x:f16[4, 64, 72], c=ws:f32[4, 1, 72])")
     assert scaling.endswith(f"({1 / 64}, f32[4, 72, 1, 1], ws, 0, f16[4, 72, 1, 1], y)")

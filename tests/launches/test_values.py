@@ -31,16 +31,12 @@ def plans_made():
     return len(current_site().executables.all_values())
 
 
-def arrays_for(gpu, plan):
-    return ({n: gpu.array(s) for n, s in specs.items()} for specs in (plan.inputs, plan.outputs))
-
-
 @pytest.mark.parametrize(("name", "values"), CHANGES)
 @pytest.mark.parametrize("api", [None, "legacy"])
 def test_new_values_launch_what_a_plan_made_for_them_would(gpu, name, values, api):
     operation, arguments = CASES[name]
     arguments = arguments | {"api": api}
-    inputs, outputs = arrays_for(gpu, plan := operation.plan(**arguments))
+    inputs, outputs = gpu.arrays_for(plan := operation.plan(**arguments))
     given = inputs | {"out": list(outputs.values())}
 
     def launched(call, **keywords):
