@@ -47,6 +47,11 @@ def _is_odd_compiled_convolution(offer: Offer) -> bool:
     return graph.geometry.groups > 1 or not all(has_layout(v.spec, "NHWC") for v in graph.values)
 
 
+def _compiles_groups(offer: Offer) -> bool:
+    geometry = offer.graph.geometry
+    return offer.is_compiled and geometry is not None and geometry.groups > 1
+
+
 def _compiles_for_one_pixel(offer: Offer) -> bool:
     nodes = (node for node in offer.graph.nodes if "conv_desc" in node.attributes)
     inputs: list[Any] = [node.attributes.get("dy") or node.attributes["x"] for node in nodes]
@@ -295,6 +300,13 @@ FAULTS = {
         _PASSED_OVER,
         "Half of the elements are wrong with two groups of 17 channels on 9.19",
         rules_out=_is_odd_compiled_convolution,
+    ),
+    "compiled_groups": Fault(
+        "A convolution with groups and further nodes, on an engine compiled at run time",
+        _PASSED_OVER,
+        "With 2, 4 or 12 filters in a group, engine 4 kills the context on 8.9.7 and 9.1.0",
+        before=(9, 10, 2),
+        rules_out=_compiles_groups,
     ),
     "one_pixel": Fault(
         "A convolution of images with one pixel, on an engine compiled at run time",

@@ -500,6 +500,17 @@ def test_a_convolution_of_one_pixel_finishes_and_needs_no_trial(shape, caplog):
     assert not caplog.records
 
 
+@pytest.mark.parametrize(("groups", "filters"), [(2, 3), (4, 2), (2, 12), (8, 1)])
+def test_a_formula_after_groups_of_few_filters(groups, filters):
+    case, channels = checked("float16", "NHWC", engines=3), groups * filters
+    geometry = {"groups": groups, "padding": 1}
+    x, w, y = layer(case, (9, 8 * groups, 2, 129), (channels, 8, 2, 2), **geometry)
+    bias = case.normal((channels,))
+    graph = graph_of(lambda g, x, w, bias: cudnn.conv(x, w, bias, **geometry) * 0.5)
+    y = (y + bias.reshape(channels, 1, 1)).data
+    case.check(graph, {"x": x, "w": w, "bias": bias}, {"y": y / 2})
+
+
 def test_a_dilated_gradient_with_a_long_stride_leaves_the_process_alive():
     case = checked("float32", "NHWC")
     geometry = {"stride": [4] * 3, "padding": [(0, 0)] * 3, "dilation": [2] * 3, "groups": 1}

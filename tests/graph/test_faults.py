@@ -317,6 +317,15 @@ def test_no_compiled_engine_convolves_one_pixel(h100, sides, is_ruled_out):
         assert not FAULTS["one_pixel"].rules_out(ready)
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+def test_old_releases_compile_no_convolution_with_groups(h100, groups):
+    w = image(8, 16 // groups, 3, 3)
+    graph = graph_of(cudnn.conv.plan(X, w, half(8), groups=groups, padding=1, device=h100))
+    compiled, ready = (Offer(graph, 4, {}, frozenset(n)) for n in (["RUNTIME_COMPILATION"], []))
+    assert FAULTS["compiled_groups"].rules_out(compiled) == (groups > 1)
+    assert not FAULTS["compiled_groups"].rules_out(ready)
+
+
 def test_old_releases_compile_no_convolution_for_a_bias_alone(h100):
     def is_ruled_out(*bias, notes=("RUNTIME_COMPILATION",), **keywords):
         graph = graph_of(cudnn.conv.plan(X, W, *bias, padding=1, device=h100, **keywords))
