@@ -77,6 +77,11 @@ def _reads_into_gaps(offer: Offer) -> bool:
     return offer.is_compiled and any(run % VECTOR for run in runs)
 
 
+def _has_vector_factor(offer: Offer) -> bool:
+    factors = _factors(offer)
+    return bool(factors) and 1 in (factors[0].shape[-2], factors[1].shape[-1])
+
+
 def _has_one_column(offer: Offer) -> bool:
     graph = offer.graph
     products: list[Any] = [n.attributes["cdesc"] for n in graph.nodes if "cdesc" in n.attributes]
@@ -263,6 +268,13 @@ FAULTS = {
         "Wrong values on 9.14 and 9.19",
         since=(9, 10),
         rules_out=engines(_FORWARD, 8, alone=False, where=lambda offer: len(offer.graph.nodes) > 4),
+    ),
+    "vector_epilogue": Fault(
+        "A matrix product of one row or one column with further nodes, engine 8",
+        _PASSED_OVER,
+        "With a softplus or a ReLU with two clips, building the plan ends the process on 9.29",
+        since=(9, 20),
+        rules_out=engines("matmul", 8, alone=False, where=_has_vector_factor),
     ),
     "matmul_broadcast": Fault(
         "A precompiled matrix product in which one factor serves a whole batch",

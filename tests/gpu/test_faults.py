@@ -511,6 +511,14 @@ def test_a_formula_after_groups_of_few_filters(groups, filters):
     case.check(graph, {"x": x, "w": w, "bias": bias}, {"y": y / 2})
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(64, 1), (1, 8)])
+def test_a_long_formula_after_a_product_with_a_vector(rows, columns):
+    case = checked("float16", "NCHW", engines=4)
+    a, b = case.normal((rows, 8)), case.normal((8, columns))
+    graph = graph_of(lambda g, a, b: g.pointwise("softplus", a @ b))
+    case.check(graph, {"a": a, "b": b}, {"y": activated(a @ b, "softplus")})
+
+
 def test_a_dilated_gradient_with_a_long_stride_leaves_the_process_alive():
     case = checked("float32", "NHWC")
     geometry = {"stride": [4] * 3, "padding": [(0, 0)] * 3, "dilation": [2] * 3, "groups": 1}

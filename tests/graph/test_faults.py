@@ -106,6 +106,14 @@ def test_no_engine_is_compiled_for_short_runs_with_gaps(terms, strides, is_wrong
     assert FAULTS["factor_gaps"].rules_out(offer) == is_wrong
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(1, 8), (8, 1), (8, 8)])
+def test_engine_8_is_kept_from_a_formula_after_a_vector(h100, rows, columns):
+    case = Case([half(rows, 16), half(16, columns)], lambda g, a, b: g.pointwise("softplus", a @ b))
+    graph, rules_out = graph_of(case.plan(device=h100)), FAULTS["vector_epilogue"].rules_out
+    assert rules_out(Offer(graph, 8, {}, frozenset())) == (1 in (rows, columns))
+    assert not rules_out(Offer(graph, 7, {}, frozenset()))
+
+
 def test_only_engine_0_is_kept_from_a_product_into_int32():
     graph = product(*[TensorSpec((1, 16, 16), "int8")] * 2, "int32")
     offers = (Offer(graph, engine, {}, frozenset()) for engine in (0, 4, 7))
