@@ -242,11 +242,9 @@ class Network:
         """The terms in a result are as large as the errors of the steps make them out to be."""
         case, exact = self._case, self.expected()
         error = TOLERANCE[case.dtype] / 8  # a step of the type's last digit, or two
-        others = [self.expected(error) for _ in range(3)]
-        sizes = {
-            name: 1 + max(np.max(abs(each[name] - values)) for each in others) / error / 2
-            for name, values in exact.items()
-        }
+        others = [self.expected(error) for _ in range(12)]  # a few may all come out small
+        worst = {n: [np.max(abs(each[n] - exact[n])) for each in others] for n in exact}
+        sizes = {n: 1 + np.sqrt(np.mean(np.square(worst[n]))) / error / 2 for n in exact}
         sizes["loss"] += math.sqrt(np.sum(np.square(exact["y"])))
         case.engines, scalars = 1, {"rate": _RATE} if self._trains else {}
         decoys = dict.fromkeys(scalars, 0.125)
