@@ -192,6 +192,7 @@ def measure(name):
         found = {
             way: json.loads(subprocess.check_output([sys.executable, __file__, name, way], env=env))
             for way in WAYS
+            if way != "cudnn_ffi_tuned"  # it takes minutes, so it runs only by name
         }
     losses = [each["first_loss"] for each in found.values()]
     assert max(losses) < 1.01 * min(losses), found
