@@ -186,13 +186,21 @@ def test_a_long_weight_gradient(api):
     assert dw.get().item() == pytest.approx(0.1 * 2 * 128**3, rel=2e-3)
 
 
-@pytest.mark.parametrize("terms", [2**21, 100_003])
-def test_a_long_product(terms):
+@pytest.mark.parametrize(("count", "terms"), [(2, 2**21), (2, 100_003), (40, 300_001)])
+def test_a_long_product(count, terms):
     rng = np.random.default_rng(0)
-    a, b = np.full((2, 3, terms), 0.1, "float32"), np.ones((2, terms, 5), "float32")
-    a[:, 1], b[..., 2] = rng.random((2, 2, terms), "float32")
+    a, b = np.full((count, 3, terms), 0.1, "float32"), np.ones((count, terms, 5), "float32")
+    a[:, 1], b[..., 2] = rng.random((2, count, terms), "float32")
     found = cudnn.matmul(cudnn.to_device(a), cudnn.to_device(b)).get()
     np.testing.assert_allclose(found, a.astype("float64") @ b, rtol=3e-4)
+
+
+def test_a_long_product_of_float16_with_a_bias():
+    terms = 2**21 + 3
+    given = [(2, 8, terms), (2, terms, 8), 8], [0.1, 0.125, 1000]
+    a, b, bias = (cudnn.to_device(np.full(*each, "float16")) for each in zip(*given, strict=True))
+    expected = float(np.float16(0.1)) * 0.125 * terms + 1000
+    np.testing.assert_allclose(cudnn.matmul(a, b, bias).get(), expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("low", [-1e9, np.finfo("float32").min])

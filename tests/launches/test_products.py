@@ -11,8 +11,11 @@ import pytest
 
 import cudnn_ffi as cudnn
 from cudnn_ffi import TensorSpec
+from cudnn_ffi._ops.matmul import blas
 from cudnn_ffi._ops.quantized.sums import byte_product
 from cudnn_ffi._tensors.spec import dense_strides
+from tests.launches.memory import with_memory
+from tests.launches.test_direct import product_by_definition
 
 HALF = TensorSpec((8, 16), "float16"), TensorSpec((16, 24), "float16")
 
@@ -120,6 +123,29 @@ def test_cublas_writes_no_vector_with_gaps(gpu, m, n, has_bias):
     (product,) = products(launches)
     assert arrays["y"].address not in product.addresses
     assert arrays["y"].address in launches[-1].addresses
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_no_sum_in_float32_is_long(gpu, dtype, has_bias):
+    terms, bias = 2**21 + 5, TensorSpec(5, dtype) if has_bias else None
+    factors = TensorSpec((3, terms), dtype), TensorSpec((terms, 5), dtype)
+    launches, _ = launched(gpu, cudnn.matmul.plan(*factors, bias))
+    counts_and_terms = [sizes_of(each)[::3] for each in products(launches)]
+    assert counts_and_terms == [(2048, 1024), (1, 5)]
+
+
+@pytest.mark.parametrize(("terms", "dtype"), [(12, "float32"), (14, "float32"), (13, "float16")])
+@pytest.mark.parametrize("batches", [((), ()), ((2,), (2,)), ((2,), ()), ((), (2,))], ids=str)
+def test_the_parts_of_a_long_sum_have_each_term_once(gpu, batches, terms, dtype):
+    """This tests our splitting and adding up, not cuBLAS."""
+    rng, (first, second) = np.random.default_rng(0), batches
+    a, b, bias = (rng.integers(-9, 9, s) for s in ((*first, 3, terms), (*second, terms, 5), 5))
+    short = {"_LONGEST_SUM": 8, "_SHORTEST_PART": 4, "_in_blocks": product_by_definition}
+    with with_memory(gpu), mock.patch.multiple(blas, **short):
+        arrays = [cudnn.to_device(each, dtype) for each in (a, b, bias)]
+        np.testing.assert_array_equal(cudnn.matmul(*arrays[:2]).get(), a @ b)
+        np.testing.assert_array_equal(cudnn.matmul(*arrays).get(), a @ b + bias)
 
 
 def test_no_sum_of_int8_passes_what_float32_holds(gpu):

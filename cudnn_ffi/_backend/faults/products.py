@@ -64,7 +64,7 @@ ROWS = {
         "A matrix product of one row or one column with further nodes, engine 8",
         PASSED_OVER,
         "With a softplus or a ReLU with two clips, building the plan ends the process on 9.29",
-        since=(9, 20),
+        since=(9, 19, 1),
         rules_out=engines("matmul", 8, alone=False, where=_has_vector_factor),
     ),
     "fp8_host_scale": Fault(
@@ -108,6 +108,13 @@ ROWS = {
         "A float32 matrix product of over 2^15 terms that runs as a convolution",
         "It runs in parts of 2^14 terms, which a reduction adds up",
         "2 million times 0.1 is 2% off on 9.19",
+    ),
+    "cublas_long_sums": Fault(
+        "A product by cuBLAS of over 2^18 terms, unless it is of float64",
+        "It runs in parts of at most 2^14 terms, which a reduction adds up",
+        "In a batch, 2 million equal terms of float32 are 2% off on cuBLAS 11.11, and of float16 "
+        "1% on 13",
+        is_asked=False,
     ),
     "cublas_vector_gaps": Fault(
         "A product by cuBLAS whose result is one row or column with gaps",

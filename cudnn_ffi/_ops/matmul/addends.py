@@ -6,6 +6,7 @@ from cudnn_ffi._arguments import INT32_MAX
 from cudnn_ffi._ops.matmul.blas import (
     by_cublas,
     has_cublas,
+    is_long_sum,
     is_readable,
     is_writable,
     takes_as_it_is,
@@ -29,7 +30,7 @@ def with_addends(
     program: Program, a: View, b: View, y: View, bias: View | None, residual: View | None
 ) -> None:
     """y = a @ b + bias + residual, for at least one of them."""
-    if _in_one_kernel(program, a, b, y, bias, residual):
+    if not is_long_sum(a) and _in_one_kernel(program, a, b, y, bias, residual):
         return
     if bias and residual:
         by_cublas(program, a, b, y)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cudnn_ffi._arguments import INT32_MAX
@@ -19,6 +20,8 @@ from cudnn_ffi._tensors.view import View
 _MOST_MATRICES = 63 << 10  # of one call: some releases fail past 65,535
 _BYTES_WORTH_A_CALL = 4 << 20  # smaller parts of a batch are copied together
 _FIRST_WITH_BFLOAT16 = 80
+_LONGEST_SUM = 1 << 18
+_SHORTEST_PART, _LONGEST_PART = 1 << 10, 1 << 14
 
 _Groups = Sequence[Sequence[int]]  # the axes that make up the batch, the rows and the columns
 
@@ -54,6 +57,11 @@ def is_writable(matrices: View) -> bool:
     """Not a single row or column with gaps: the fault "cublas_vector_gaps"."""
     long_strides = [matrices.strides[axis] for axis in (-2, -1) if matrices.shape[axis] > 1]
     return not long_strides or 1 in long_strides
+
+
+def is_long_sum(a: View) -> bool:
+    """Whether a product with this left factor has the fault "cublas_long_sums"."""
+    return a.dtype != "float64" and a.shape[-1] > _LONGEST_SUM
 
 
 def by_cublas(program: Program, a: View, b: View, c: View, accumulates: bool = False) -> None:
@@ -108,7 +116,8 @@ def _in_stacks(program: Program, a: View, b: View, c: View, accumulates: bool) -
             left = _factor(program, left, [stacked, m, [*summed, columns]], c.shape)
             right = _factor(program, right, [stacked, [*summed, rows], n], c.shape)
             with _result(program, result, [stacked, m, n], accumulates) as result:
-                _in_blocks(program, left, right, result, accumulates)
+                lower = _in_parts if is_long_sum(left) else _in_blocks
+                lower(program, left, right, result, accumulates)
 
 
 def _looped_axes(operands: Sequence[View], batch: list[int]) -> list[int]:
@@ -171,6 +180,29 @@ def _result(program: Program, c: View, groups: _Groups, is_read: bool) -> Iterat
     assert stack is not None
     yield stack
     move(program, stand_in, c)
+
+
+def _in_parts(program: Program, a: View, b: View, c: View, accumulates: bool) -> None:
+    """A long sum as a batch of short ones, which a reduction then adds up."""
+
+    def split(stack: View, axis: int) -> View:
+        first = stack.sliced(axis, 0, terms)
+        (matrices, *sides), (step, *side_steps) = first.shape, first.strides
+        part_step = terms * stack.strides[axis]
+        return first.view((matrices, parts, *sides), (step, part_step, *side_steps))
+
+    count, m, n = c.shape
+    # Short parts keep the GPU busy when the result is small, but their sums need room.
+    terms = min(_SHORTEST_PART * -(-min(m, n) // 64), _LONGEST_PART)
+    parts, rest = divmod(a.shape[2], terms)
+    sums = program.scratch((count, parts, m, n), "float32")
+    _in_stacks(program, split(a, 2), split(b, 1), sums, False)
+    if rest:
+        left, right = a.sliced(2, parts * terms, rest), b.sliced(1, parts * terms, rest)
+        _in_stacks(program, left, right, sums.at(1, 0), True)
+    total = c.unsqueeze(1)
+    start = total if accumulates else 0.0
+    program.reduce("sum", lambda part: part, [sums], [total], operator.add, [start])
 
 
 def _in_blocks(program: Program, a: View, b: View, c: View, accumulates: bool) -> None:
