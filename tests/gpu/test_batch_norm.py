@@ -7,7 +7,6 @@ from tests.gpu.support import (
     FLOATS,
     assert_close,
     functional,
-    has_fault,
     leaf,
     random,
     torch,
@@ -87,8 +86,7 @@ def test_training(dtype, layout, has_residual, activation, api):
     if api == "legacy":
         assert plan.fused == plan.backward().fused == (can_fuse or not (has_residual or activation))
     elif activation == "relu":
-        is_apart = layout == "NCHW" and has_fault("batch_norm_mask")
-        assert plan.fused == plan.backward().fused == (not is_apart)
+        assert plan.fused == plan.backward().fused == (layout == "NHWC")
     assert ("separate calls" in plan.engine) != plan.fused
 
 

@@ -23,13 +23,15 @@ def test_dropout_copies_a_gradient_into_the_order_of_its_mask(gpu, first, second
     assert ("dy" in call) == ("dx" in call) == (first == second)
 
 
+@pytest.mark.parametrize("channels", [8, 108])
 @pytest.mark.parametrize(("first", "second"), LAYOUTS)
-def test_batch_norm_reads_no_mask_of_another_layout(gpu, first, second):
-    x, each, settings = images(second), TensorSpec(8, "float32"), {"activation": "relu"}
-    forward = cudnn.batch_norm.plan(
-        images(first), each, each, training=True, api="graph", **settings
-    )
+def test_batch_norm_has_a_mask_only_for_whole_bytes_of_channels(gpu, first, second, channels):
+    x, other = (TensorSpec((2, channels, 4, 4), "float32", layout=each) for each in (first, second))
+    each, settings = TensorSpec(channels, "float32"), {"activation": "relu", "api": "graph"}
+    reserve = cudnn.batch_norm.plan(x, each, each, training=True, **settings).outputs["reserve"]
     backward = cudnn.batch_norm_backward.plan(
-        x, x, each, each, x, each, each, forward.outputs["reserve"], api="graph", **settings
+        other, other, each, each, other, each, each, reserve, **settings
     )
-    assert ("reserve" in str(gpu.words_of(backward))) == (first == second)
+    has_mask = first == "NHWC" and channels == 8
+    assert (reserve.size > 16) == has_mask
+    assert ("reserve" in str(gpu.words_of(backward))) == (has_mask and second == "NHWC")

@@ -34,7 +34,7 @@ ROWS = {
         "Layer norm of float32 rows whose mean is large beside their deviation",
         "The mean is taken off first",
         "Off by 2e-4 for a mean of 30 on 9.29",
-        since=(9, 20),
+        since=(9, 19, 1),
     ),
     "batch_norm_graph": Fault(
         "Batch norm in training, by the graph API",
@@ -43,16 +43,10 @@ ROWS = {
         before=(8, 9),
     ),
     "batch_norm_mask": Fault(
-        "Batch norm in training with a ReLU, on channels-first data, by the graph API",
+        "Batch norm in training with a ReLU, by the graph API, unless the data is channels-last "
+        "with a multiple of 8 channels",
         SEPARATE,
-        "Writes past its mask on 8.9.7",
-        before=(9, 10, 2),
-    ),
-    "batch_norm_half_bytes": Fault(
-        "Batch norm in training with a ReLU, by the graph API, on channels-last data whose "
-        "channels are no multiple of 8",
-        SEPARATE,
-        "Wrong gradients for 108 channels of float32 on 9.21.1: the mask is packed in whole bytes",
+        "Writes past its mask on 8.9.7. Wrong gradients for 108 channels on 9.21.1 and 9.29",
     ),
     "batch_norm_running": Fault(
         "Batch norm in training without running statistics, by the graph API",

@@ -9,7 +9,7 @@ from functools import partial
 from cudnn_ffi import enums
 from cudnn_ffi._backend.description import Description, Value
 from cudnn_ffi._ops.epilogue import before_activation
-from cudnn_ffi._ops.normalization.batch.channels import BY_LEGACY_FUSION, Channels
+from cudnn_ffi._ops.normalization.batch.channels import BY_GRAPH, BY_LEGACY_FUSION, Channels
 from cudnn_ffi._planning.calls import Workspace
 from cudnn_ffi._planning.problem import Problem
 from cudnn_ffi._planning.program import Factor, Program, unsupported
@@ -73,8 +73,8 @@ class BatchNormBackward(Problem, name="batch_norm_backward"):
     def _in_graph(self, program: Program) -> None:
         staging, graph = Channels(program), Description()
         program.avoid("batch_norm_graph")
-        mask, size, writer = staging.mask()
-        if self.reserve != reserve_spec(size, writer):
+        mask, size = staging.mask()
+        if self.reserve != reserve_spec(size, BY_GRAPH):
             unsupported("reserve is not that of the forward graph")
         x, dy = (graph.tensor(staging.data(program[name])) for name in ("x", "dy"))
         parameters = map(staging.parameter, ("scale", "mean", "inv_std"))

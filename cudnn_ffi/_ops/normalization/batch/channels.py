@@ -13,8 +13,7 @@ from cudnn_ffi._planning.reserve import RESERVE
 from cudnn_ffi._tensors.spec import TensorSpec, has_layout, preferred_layout
 from cudnn_ffi._tensors.view import View
 
-# The writers of a reserve. A graph's mask lies in the order of its data.
-BY_LEGACY_FUSION, BY_SEPARATE_CALLS, _BY_GRAPH = 0, 2, {"NHWC": 1, "NCHW": 3}
+BY_LEGACY_FUSION, BY_GRAPH, BY_SEPARATE_CALLS = range(3)  # the writers of a reserve
 
 
 class Channels:
@@ -80,10 +79,11 @@ class Channels:
         descriptor = ActivationDescriptor(activation, library=self.program.library)
         return mode, ops.BN_ADD_ACTIVATION if has_residual else ops.BN_ACTIVATION, descriptor
 
-    def mask(self) -> tuple[View, int, int]:
-        """The reserve as a graph has it, a bit for each positive result; its bytes and writer."""
-        spec = TensorSpec(self.shape, "bool", layout=self.staged_layout)
-        return View(spec, RESERVE), -(-spec.size // 8), _BY_GRAPH[self.staged_layout]
+    def mask(self) -> tuple[View, int]:
+        """The reserve as a graph has it, a bit for each positive result, and its bytes."""
+        self.program.avoid("batch_norm_mask", self.staged_layout != "NHWC" or self.channels % 8)
+        spec = TensorSpec(self.shape, "bool", layout="NHWC")
+        return View(spec, RESERVE), spec.size // 8
 
     def reserve_size(self, fusion: tuple[Any, Any, Any], x: View) -> int:
         return self.program.size("cudnnGetBatchNormalizationTrainingExReserveSpaceSize", *fusion, x)

@@ -18,6 +18,7 @@ from cudnn_ffi._ops.epilogue import (
 )
 from cudnn_ffi._ops.normalization.batch.backward import BatchNormBackward
 from cudnn_ffi._ops.normalization.batch.channels import (
+    BY_GRAPH,
     BY_LEGACY_FUSION,
     BY_SEPARATE_CALLS,
     Channels,
@@ -90,10 +91,6 @@ class BatchNorm(Problem, name="batch_norm"):
         staging, graph = Channels(program, None if self.training else "NHWC"), Description()
         has_mask = fused and self.training and self.activation == "relu"
         program.avoid("batch_norm_graph", self.training)
-        if has_mask and staging.staged_layout == "NCHW":
-            program.avoid("batch_norm_mask")
-        elif has_mask:
-            program.avoid("batch_norm_half_bytes", staging.channels % 8)
         x = graph.tensor(staging.data(program["x"]))
         scale, bias = (graph.tensor(staging.parameter(name)) for name in ("scale", "bias"))
         residual = staging.data(program["residual"]) if self.residual else None
@@ -113,8 +110,8 @@ class BatchNorm(Problem, name="batch_norm"):
                 normal = graph.pointwise("ADD", graph.pointwise("MUL", normal, scale), bias)
             result = graph.store(epilogue.extend(graph, normal) if fused else normal, y)
             if has_mask:
-                mask, size, writer = staging.mask()
-                program.reserve(size, writer)
+                mask, size = staging.mask()
+                program.reserve(size, BY_GRAPH)
                 graph.store(graph.pointwise("CMP_GT", result, graph.scalar(0, 4)), mask)
             program.execute(graph)
             if not fused:
