@@ -104,7 +104,7 @@ def test_only_a_flash_engine_shares_its_draws(api):
     y, *_ = cudnn.attention(q, q, v, dropout=0.5, state=state, api=api)
     is_kept = y.get() != 0
     if api and has_fault("attention_shared_draws"):
-        assert (is_kept[..., ::8] == is_kept[..., 2::8]).all()
+        assert (is_kept[:, :, ::8] == is_kept[:, :, 2::8]).all()
     else:
         attention.check_draws(is_kept, np.ones_like(is_kept), 0.5)
 

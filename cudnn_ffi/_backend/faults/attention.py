@@ -204,10 +204,9 @@ ROWS = {
         before=(9, 14),
     ),
     "attention_shared_draws": Fault(
-        "Attention with dropout, for which a flash engine draws one number for four weights",
+        "Attention with dropout, by a flash engine",
         'Separate calls, unless `api="graph"`',
-        "The share that is kept strays too far on 9.6.0. The kernels of 8.9.7 to 9.29 give four "
-        "threads one counter",
+        "Queries 0, 2, 4 and 6 of each eight share a mask, as do the others, on 9.6.0 to 9.27.0",
         gpus=(90, 90),
     ),
     "attention_one_query_dropout": Fault(

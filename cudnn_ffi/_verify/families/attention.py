@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -186,12 +187,13 @@ def check_draws(is_kept: Data, is_seen: Data, probability: float) -> None:
     drawn = is_kept[is_seen]
     if abs(drawn.mean() - (1 - probability)) > 3 / drawn.size**0.5:
         raise AssertionError(f"dropout={probability} kept {drawn.mean():.3f} of {drawn.size}")
-    for gap in (1, 2, 4, 8):
-        are_seen = is_seen[..., gap:] & is_seen[..., :-gap]
-        pairs = (is_kept[..., gap:] & is_kept[..., :-gap])[are_seen]
+    for (axis, name), gap in itertools.product([(-2, "queries"), (-1, "keys")], (1, 2, 4, 8)):
+        kept, seen = is_kept.swapaxes(axis, 0), is_seen.swapaxes(axis, 0)
+        pairs = (kept[gap:] & kept[:-gap])[seen[gap:] & seen[:-gap]]
         if pairs.size and abs(pairs.mean() - (1 - probability) ** 2) > 5.2 / pairs.size**0.5:
             raise AssertionError(
-                f"dropout={probability} kept {pairs.mean():.3f} of {pairs.size} pairs {gap} apart"
+                f"dropout={probability} kept {pairs.mean():.3f} of {pairs.size} pairs "
+                f"{gap} {name} apart"
             )
 
 
@@ -209,9 +211,9 @@ def dropout(case: Case) -> None:
     y = case.check(cudnn.attention, shown | {"training": True}, {"y": weights * np.nan})["y"]
     is_kept, is_seen = y.data != 0, weights != 0
     if case.api == "graph":
-        # Keys 2, 4 and 6 places on repeat a draw: the fault "attention_shared_draws".
-        is_first = np.arange(64) % 8 < 2
-        check_draws(is_kept[..., is_first], is_seen[..., is_first], probability)
+        # Queries 2, 4 and 6 places on repeat a mask: the fault "attention_shared_draws".
+        is_first = np.arange(is_kept.shape[2]) % 8 < 2
+        check_draws(is_kept[:, :, is_first], is_seen[:, :, is_first], probability)
     else:
         check_draws(is_kept, is_seen, probability)
     kept = is_kept[..., : shape[2]] / (1 - probability)
