@@ -136,6 +136,7 @@ def test_a_launch_joins_pytorchs_own_capture():
     assert_close(y, EXPECTED)
 
 
+@pytest.mark.needs("bfloat16")
 def test_pytorch_gets_types_that_numpy_lacks():
     def launch(inputs, outputs, stream):
         outputs[0].copy_(inputs[0].sum())
