@@ -71,6 +71,25 @@ def gpu_times(causal):
     return results
 
 
+def dropout_times():
+    """Of a forward and a backward pass together."""
+    (dy, *qkv), state = arrays(LARGE, 4), cudnn_ffi.dropout_state(0)
+    leaves = [each.detach().requires_grad_() for each in qkv]
+
+    def ours(api):
+        saved = cudnn_ffi.attention(*qkv, dropout=0.1, state=state, training=True, api=api)
+        return cudnn_ffi.attention_backward(dy, *qkv, *saved, dropout=0.1)
+
+    def pytorch(back_end):
+        with sdpa_kernel(back_end):
+            y = scaled_dot_product_attention(*leaves, dropout_p=0.1)
+        return torch.autograd.grad(y, leaves, dy)
+
+    calls = {"cudnn_ffi": functools.partial(ours, None), "graph": functools.partial(ours, "graph")}
+    calls |= {name: functools.partial(pytorch, back_end) for name, back_end in BACK_ENDS.items()}
+    return side_by_side(functools.partial(gpu_seconds, calls=2, rounds=3), calls)
+
+
 def frontend_call(q, k, v, y, **mask):
     """The front end's `execute` for attention, with all that can be made beforehand."""
     import cudnn as frontend
@@ -123,6 +142,7 @@ def planning_times():
 def measure():
     return {
         "gpu_us": {"full": gpu_times(False), "causal": gpu_times(True)},
+        "dropout_us": dropout_times(),
         "host_us": host_times(),
         "new_process_ms": planning_times(),
     }

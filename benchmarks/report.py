@@ -156,10 +156,15 @@ def products():
 
 
 def attention():
+    def fastest(times):
+        return min(value for name, value in times.items() if name.startswith("pytorch"))
+
     for mask, passes in RESULTS["attention"]["gpu_us"].items():
         for direction, times in passes.items():
-            fastest = min(value for name, value in times.items() if name.startswith("pytorch"))
-            yield f"Attention, {mask}, {direction}", times["cudnn_ffi"], fastest
+            yield f"Attention, {mask}, {direction}", times["cudnn_ffi"], fastest(times)
+    times = RESULTS["attention"]["dropout_us"]
+    yield "Attention with dropout, both passes", times["cudnn_ffi"], fastest(times)
+    yield 'The same with `api="graph"`', times["graph"], fastest(times)
 
 
 def serving():
