@@ -279,10 +279,7 @@ def test_the_table_of_releases_is_current():
     rows = json.loads(releases.RESULTS.read_bytes())
     assert releases.table(rows) in releases.PAGE.read_text(), "python -m tools.releases record"
     assert all(row["sound"] == releases.is_sound(row) for row in rows)
-    only_with_0_2_0 = {"8.7.0", "8.9.7", "9.1.0", "9.29.0"}
-    assert set(map(str, MEASURED)) - {row["release"] for row in rows} == only_with_0_2_0
-    awaiting_a_rerun = "9.6.0 9.7.1 9.10.2 9.13.1 9.14.0 9.15.1 9.16.0 9.17.1 9.21.1 9.25.1 9.28.1"
-    assert [row["release"] for row in rows if not row["sound"]] == awaiting_a_rerun.split()
+    assert set(map(str, MEASURED)) <= {row["release"] for row in rows if row["sound"]}
 
 
 def report_of(seed=5, printed=(), is_partial=False, **families):
@@ -321,9 +318,10 @@ def test_draws_that_neighbours_share_are_noticed(probability):
     is_kept = np.random.default_rng(0).random((6, 64, 64)) > probability
     is_seen = np.ones_like(is_kept)
     attention.check_draws(is_kept, is_seen, probability)
-    keys = np.arange(64)
-    with pytest.raises(AssertionError, match="pairs 2 apart"):
-        attention.check_draws(is_kept[..., keys // 8 * 8 + keys % 2], is_seen, probability)
+    repeating = np.arange(64) // 8 * 8 + np.arange(64) % 2
+    for axis, name in [(-2, "queries"), (-1, "keys")]:
+        with pytest.raises(AssertionError, match=f"pairs 2 {name} apart"):
+            attention.check_draws(is_kept.take(repeating, axis), is_seen, probability)
 
 
 def test_a_network_whose_gradient_must_overflow_is_not_checked():
