@@ -197,8 +197,9 @@ def test_a_long_product(count, terms):
 
 def test_a_long_product_of_float16_with_a_bias():
     terms = 2**21 + 3
-    given = [(2, 8, terms), (2, terms, 8), 8], [0.1, 0.125, 1000]
-    a, b, bias = (cudnn.to_device(np.full(*each, "float16")) for each in zip(*given, strict=True))
+    a = cudnn.to_device(np.full((2, 8, terms), 0.1, "float16"))
+    b = cudnn.to_device(np.full((2, terms, 8), 0.125, "float16"))
+    bias = cudnn.to_device(np.full(8, 1000, "float16"))
     expected = float(np.float16(0.1)) * 0.125 * terms + 1000
     np.testing.assert_allclose(cudnn.matmul(a, b, bias).get(), expected, rtol=1e-3)
 

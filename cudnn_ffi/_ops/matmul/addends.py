@@ -30,7 +30,7 @@ def with_addends(
     program: Program, a: View, b: View, y: View, bias: View | None, residual: View | None
 ) -> None:
     """y = a @ b + bias + residual, for at least one of them."""
-    if not is_long_sum(a) and _in_one_kernel(program, a, b, y, bias, residual):
+    if _in_one_kernel(program, a, b, y, bias, residual):
         return
     if bias and residual:
         by_cublas(program, a, b, y)
@@ -46,6 +46,8 @@ def _in_one_kernel(
     """Whether cuBLASLt took it. It gets only a linear layer, whose arrays need no copy."""
     is_result_taken = y.dtype in (a.dtype, compute_dtype(a.dtype))
     if not (has_cublaslt(program) and takes_as_it_is(program, a.dtype) and is_result_taken):
+        return False
+    if is_long_sum(a):
         return False
     if residual and (residual.shape, residual.dtype) != (y.shape, y.dtype):
         return False

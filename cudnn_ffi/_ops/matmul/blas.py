@@ -22,6 +22,7 @@ _BYTES_WORTH_A_CALL = 4 << 20  # smaller parts of a batch are copied together
 _FIRST_WITH_BFLOAT16 = 80
 _LONGEST_SUM = 1 << 18
 _SHORTEST_PART, _LONGEST_PART = 1 << 10, 1 << 14
+_SMALL_SIDE = 64  # a result with at most so many rows or columns gets the shortest parts
 
 _Groups = Sequence[Sequence[int]]  # the axes that make up the batch, the rows and the columns
 
@@ -184,25 +185,26 @@ def _result(program: Program, c: View, groups: _Groups, is_read: bool) -> Iterat
 
 def _in_parts(program: Program, a: View, b: View, c: View, accumulates: bool) -> None:
     """A long sum as a batch of short ones, which a reduction then adds up."""
-
-    def split(stack: View, axis: int) -> View:
-        first = stack.sliced(axis, 0, terms)
-        (matrices, *sides), (step, *side_steps) = first.shape, first.strides
-        part_step = terms * stack.strides[axis]
-        return first.view((matrices, parts, *sides), (step, part_step, *side_steps))
-
     count, m, n = c.shape
     # Short parts keep the GPU busy when the result is small, but their sums need room.
-    terms = min(_SHORTEST_PART * -(-min(m, n) // 64), _LONGEST_PART)
+    terms = min(_SHORTEST_PART * math.ceil(min(m, n) / _SMALL_SIDE), _LONGEST_PART)
     parts, rest = divmod(a.shape[2], terms)
     sums = program.scratch((count, parts, m, n), "float32")
-    _in_stacks(program, split(a, 2), split(b, 1), sums, False)
+    _in_stacks(program, _split(a, 2, terms), _split(b, 1, terms), sums, False)
     if rest:
         left, right = a.sliced(2, parts * terms, rest), b.sliced(1, parts * terms, rest)
         _in_stacks(program, left, right, sums.at(1, 0), True)
     total = c.unsqueeze(1)
     start = total if accumulates else 0.0
     program.reduce("sum", lambda part: part, [sums], [total], operator.add, [start])
+
+
+def _split(stack: View, axis: int, terms: int) -> View:
+    """The whole parts of `terms` along an axis, as a second batch axis."""
+    first = stack.sliced(axis, 0, terms)
+    (count, *sides), (step, *side_steps) = first.shape, first.strides
+    parts, part_step = stack.shape[axis] // terms, terms * stack.strides[axis]
+    return first.view((count, parts, *sides), (step, part_step, *side_steps))
 
 
 def _in_blocks(program: Program, a: View, b: View, c: View, accumulates: bool) -> None:
