@@ -7,7 +7,7 @@ from typing import Any as _Any
 from . import _supplied
 from . import enums as enums
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The public names by module. Each is imported on first use. Type checkers read __init__.pyi, which
 # `python -m tools.api_reference` writes from this table.
