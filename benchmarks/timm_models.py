@@ -13,7 +13,6 @@ import multiprocessing
 import os
 import random
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -106,7 +105,7 @@ WAYS = {
 
 
 @torch.no_grad()
-def prepared(name, batch, ways, folder):
+def prepared(name, batch, ways, folder, announce):
     """The steps that gave the right result, and what went wrong with the others."""
     torch.manual_seed(0)
     model, path = timm.create_model(name).eval(), Path(folder, "model.onnx")
@@ -115,6 +114,7 @@ def prepared(name, batch, ways, folder):
     torch.onnx.export(model, (x,), path, dynamo=False, opset_version=17, **names)
     expected, steps, failures = model(x).numpy(), {}, {}
     for way in (way for way in WAYS if way in ways):
+        announce(way)
         try:
             step, result = WAYS[way](model, x, path)
             for _ in range(4):  # after which it is a replay
@@ -124,39 +124,53 @@ def prepared(name, batch, ways, folder):
             steps[way] = step
         except Exception as error:
             failures[way] = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        torch.cuda.synchronize()  # which raises if this way has killed the context
     return steps, failures
 
 
 def work(name, batch, ways, parent):
     with tempfile.TemporaryDirectory() as folder:
-        steps, failures = prepared(name, batch, ways, folder)
-    torch.cuda.synchronize()
+        steps, failures = prepared(name, batch, ways, folder, parent.send)
     parent.send("ready")
     parent.recv()
     # A run of onnxruntime waits for its result, so all wait.
     clock = partial(host_seconds, calls=1, rounds=30, until_done=True)
-    parent.send({"us": side_by_side(clock, steps), "failures": failures})
+    parent.send((side_by_side(clock, steps), failures))
 
 
-def measure(cases, ways, patience):
-    pipes, processes = {}, []
+def started(name, batch, ways):
+    pipe, theirs = multiprocessing.Pipe()
+    multiprocessing.Process(target=work, args=(name, batch, ways, theirs), daemon=True).start()
+    theirs.close()
+    return pipe
+
+
+def last_word(pipe):
+    """It is "ready", or the way that was running when the process ended."""
+    word = None
+    with contextlib.suppress(EOFError):
+        while word != "ready":
+            word = pipe.recv()
+    return word
+
+
+def measure(cases, ways):
+    """A way that ends its process fails, and the case starts again without it."""
+    pipes, fatal, results = {}, {case: {} for case in cases}, {}
+    while waiting := [case for case in cases if case not in pipes]:
+        tries = {case: started(*case, {*ways} - {*fatal[case]}) for case in waiting}
+        for case, pipe in tries.items():
+            word = last_word(pipe)
+            if word == "ready":
+                pipes[case] = pipe
+            elif word in ways:
+                fatal[case][word] = "it ended the process or its CUDA context"
+            else:
+                raise SystemExit(f"{case} could not be exported")
     for name, batch in cases:
-        pipes[f"{name}, batch {batch}"], theirs = multiprocessing.Pipe()
-        processes.append(multiprocessing.Process(target=work, args=(name, batch, ways, theirs)))
-        processes[-1].start()
-        theirs.close()
-    failures = {"all": "its process ended, or was not ready in time"}
-    results = {case: {"us": {}, "failures": failures} for case in pipes}
-    deadline = time.monotonic() + patience
-    for pipe, process in zip(pipes.values(), processes, strict=True):
-        if not pipe.poll(max(deadline - time.monotonic(), 0)):
-            process.kill()
-        with contextlib.suppress(EOFError):
-            pipe.recv()
-    for case, pipe in pipes.items():
-        with contextlib.suppress(EOFError, OSError):
-            pipe.send("go")
-            results[case] = pipe.recv()
+        pipes[name, batch].send("go")
+        us, failures = pipes[name, batch].recv()
+        results[f"{name}, batch {batch}"] = {"us": us, "failures": failures | fatal[name, batch]}
     return results
 
 
@@ -178,12 +192,11 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", help="in place of a draw")
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=[*WAYS])
-    parser.add_argument("--patience", type=float, default=3600, help="seconds to get ready in")
     given = parser.parse_args()
     torch.set_num_threads(1)
     multiprocessing.set_start_method("fork")  # which spares the imports. CUDA has not started yet.
     names = given.models or drawn(given.seed, given.count)
     cases = [(name, batch) for name in names for batch in given.batches]
-    results = measure(cases, given.ways, given.patience)
+    results = measure(cases, given.ways)
     report = {"seed": given.seed, "models": results, "times_ours": summary(results)}
     print(json.dumps(report, indent=1))
