@@ -7,6 +7,7 @@ compiled. Queries that only a GPU can answer get a fixed size and a fixed rankin
 import itertools
 import json
 import re
+import threading
 import weakref
 from dataclasses import dataclass, field
 
@@ -41,6 +42,7 @@ class Recorder:
         self._descriptors = weakref.WeakValueDictionary()
         self._shadows = {}
         self._properties = None
+        self._making = threading.Lock()  # a graph's pieces are planned by several threads
         find, own = cudnn.Library._find, Descriptor._own
 
         def find_recorded(library, name):
@@ -74,7 +76,8 @@ class Recorder:
         return library.ffi.callback(signature, call, error=1)
 
     def cudnnCreate(self, library, real, cell):
-        self.streams[handle := len(self.streams) + 1] = 0
+        with self._making:
+            self.streams[handle := len(self.streams) + 1] = 0
         cell[0] = library.ffi.cast("cudnnHandle_t", handle)
 
     def cudnnSetStream(self, library, real, handle, stream):
@@ -159,10 +162,11 @@ class Recorder:
         return 0 if kind_name == "HANDLE" else real(descriptor, attribute, kind, count, array)
 
     def _name_the_device(self, library, set_attribute, descriptor, kind):
-        if self._properties is None:
-            text = json.dumps(json.loads(RECORD.read_text())["properties"])
-            self._properties = cudnn.BackendDescriptor("deviceprop", library=library)
-            self._properties.set("deviceprop_json_representation", text).finalize()
+        with self._making:
+            if self._properties is None:
+                text = json.dumps(json.loads(RECORD.read_text())["properties"])
+                self._properties = cudnn.BackendDescriptor("deviceprop", library=library)
+                self._properties.set("deviceprop_json_representation", text).finalize()
         attribute = getattr(library.raw, f"CUDNN_ATTR_{kind.upper()}_DEVICEPROP")
         array = library.ffi.new("void *[]", [self._properties.handle])
         set_attribute(descriptor, attribute, library.raw.CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, array)
